@@ -1,0 +1,114 @@
+import collections
+import gzip
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import tfcore
+
+ROOT = Path(__file__).resolve().parents[1]
+COMMAND = [sys.executable, "-m", "tfcore_trainers"]
+
+
+class Passthrough(tf.Module):
+    """Its inputs are its outputs, so a test chooses the scores that the metrics see."""
+
+    def __init__(self):
+        self.one = tf.Variable(1.0)
+
+    def __call__(self, x):
+        return x * self.one
+
+
+class Dropping(tf.Module):
+    """Has all that makes resuming hard: dropout, and state that is not trained."""
+
+    def __init__(self, rate=0.3, activation="relu", first_bias=0.0):
+        self.first, self.last, self.rate = tfcore.Dense(5, 16, activation), tfcore.Dense(16, 3), rate
+        self.first.b.assign_add(tf.fill([16], first_bias))
+        self.centre = tf.Variable(tf.zeros(5), trainable=False)
+
+    def __call__(self, x, training, seed):
+        if training:
+            self.centre.assign(0.9 * self.centre + 0.1 * tf.reduce_mean(x, 0))
+        x = self.first(x - self.centre)
+        return self.last(tf.nn.experimental.stateless_dropout(x, self.rate, seed) if training else x)
+
+
+def blobs(rows=203, features=5, classes=3, seed=0):
+    random = np.random.default_rng(seed)
+    labels = random.integers(0, classes, rows)
+    inputs = random.normal(size=(rows, features)) + np.eye(classes, features)[labels] * 2
+    return inputs.astype(np.float32), labels
+
+
+def small_trainer(model=Dropping, optimizer=None, **options):
+    return tfcore.Trainer(model, optimizer or tfcore.adam(tfcore.one_cycle(0.02)), **options)
+
+
+def train(trainer, data, **options):
+    return list(trainer.train(data, **{"batch_size": 16, **options}))
+
+
+def weights(source):
+    """Of a trainer, or of the newest checkpoint in a run directory."""
+    is_trainer = isinstance(source, tfcore.Trainer)
+    state = source.state() if is_trainer else np.load(max(Path(source).glob("checkpoints/*.npz")))
+    return {name: state[name].tobytes() for name in state if name.startswith(("model/", "optimizer/"))}
+
+
+def lines(directory):
+    """metrics.jsonl without its one figure that depends on the clock."""
+    parsed = [json.loads(line) for line in (Path(directory) / "metrics.jsonl").read_text().splitlines()]
+    for line in parsed:
+        line.get("train", {}).pop("steps_per_second", None)
+    return parsed
+
+
+def summary(directory):
+    return json.loads((Path(directory) / "summary.json").read_text())
+
+
+def event_steps(folder):
+    """The steps of each tag as the files hold them, with none of TensorBoard's purging."""
+    steps = collections.defaultdict(list)
+    for path in sorted(Path(folder).glob("events.*")):
+        for record in tf.data.TFRecordDataset(str(path)):
+            event = tf.compat.v1.Event.FromString(record.numpy())
+            for value in event.summary.value:
+                steps[value.tag].append(event.step)
+    return steps
+
+
+def contents(directory):
+    return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def command(*arguments, **environment):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment, timeout=300
+    )
+
+
+def idx_bytes(array):
+    code = {"uint8": 8, "int8": 9, "int16": 11, "int32": 12, "float32": 13, "float64": 14}[array.dtype.name]
+    header = bytes([0, 0, code, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+    return header + array.astype(array.dtype.newbyteorder(">")).tobytes()
+
+
+def write_idx_folder(folder, zipped=False, side=4):
+    random = np.random.default_rng(0)
+    folder.mkdir()
+    arrays = {}
+    for split, rows in [("train", 60), ("t10k", 20)]:
+        arrays[f"{split}-images-idx3-ubyte"] = random.integers(0, 256, (rows, side, side), dtype=np.uint8)
+        arrays[f"{split}-labels-idx1-ubyte"] = (np.arange(rows) % 10).astype(np.uint8)
+    for name, array in arrays.items():
+        content = idx_bytes(array)
+        (folder / (name + ".gz" * zipped)).write_bytes(gzip.compress(content) if zipped else content)
+    return list(arrays.values())

@@ -1,0 +1,241 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import Dropping, blobs, contents, event_steps, lines, small_trainer, summary, train, weights
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+import tfcore
+
+DATA, TEST = blobs(), blobs(seed=1)
+
+
+def run_until(directory, steps=60, *, trainer=None, data=DATA, batch_size=16, every=10, at_report=None, **options):
+    trainer = trainer or small_trainer(mode="graph")
+    with tfcore.Run(directory, trainer, **options) as run:
+        for scores in trainer.train(data, batch_size=batch_size, steps=steps, every=every):
+            run.record(train=scores, test=trainer.evaluate(TEST))
+            if at_report:
+                at_report(run, scores.step)
+    return trainer
+
+
+def crash_at(crash_step):
+    def at_report(run, step):
+        if step == crash_step:
+            raise RuntimeError("crash")
+
+    return at_report
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("undisturbed")
+    run_until(directory, settings={"note": "<b>"}, checkpoint_every=25)
+    return directory
+
+
+def test_the_directory_holds_what_tensorboard_and_scripts_need(undisturbed):
+    logged, closing = lines(undisturbed), summary(undisturbed)
+    assert [line["step"] for line in logged] == [10, 20, 30, 40, 50, 60]
+    assert (closing["status"], closing["steps"], closing["test"]["rows"]) == ("finished", 60, 203)
+    assert closing["steps_per_second"] > 0
+    assert closing["test"].items() >= logged[-1]["test"].items()
+    assert sorted(path.stem for path in undisturbed.glob("checkpoints/*")) == [f"step-0000000{n}" for n in (25, 50, 60)]
+
+    training, test = (EventAccumulator(str(undisturbed / group)).Reload() for group in ("train", "test"))
+    expected = {"loss", "accuracy", "auc", "learning_rate", "gradient_norm", "steps_per_second"}
+    assert expected <= training.PluginTagToContent("scalars").keys()
+    found = [tf.make_ndarray(event.tensor_proto) for event in test.Tensors("accuracy")]
+    np.testing.assert_allclose(found, [line["test"]["accuracy"] for line in logged], rtol=1e-6)
+    histogram = training.Tensors("weights/first/w")[-1]
+    assert (histogram.step, tf.make_ndarray(histogram.tensor_proto)[:, 2].sum()) == (60, 80)
+    assert "MatMul" in {node.op for node in training.Graph().node}
+    assert b"\n    note: <b>" in training.Tensors("settings")[0].tensor_proto.string_val[0]
+
+
+def test_weights_load_from_a_run_and_its_pr_curves_are_right(undisturbed):
+    model = Dropping()
+    tfcore.load_weights(model, undisturbed)
+    trainer = small_trainer(model)
+    assert trainer.evaluate(TEST)["loss"] == summary(undisturbed)["test"]["loss"]
+    curve = EventAccumulator(str(undisturbed / "test")).Reload().Tensors("auc_curves/class_2")[-1]
+    said, true = tf.nn.softmax(trainer.predict(TEST[0])).numpy()[:, 2] >= 0.3, TEST[1] == 2
+    counts = [(said & true).sum(), (said & ~true).sum(), (~said & ~true).sum(), (~said & true).sum()]
+    np.testing.assert_allclose(
+        tf.make_ndarray(curve.tensor_proto)[:, 30], [*counts, true[said].mean(), said[true].mean()], rtol=1e-6
+    )
+    with pytest.raises(tfcore.InputError, match=r"centre was \[5\], now absent"):
+        tfcore.load_weights(tfcore.MLP([5, 3]), undisturbed / "checkpoints" / "step-000000025.npz")
+
+
+def test_a_crashed_run_resumes_to_the_same_weights_and_logs(undisturbed):
+    options = {"settings": {"note": "<b>"}, "checkpoint_every": 25}
+    live = {}
+    for step in (20, 40, 60):
+        with pytest.raises(RuntimeError):
+            run_until("run", at_report=crash_at(step), **options)
+        live.setdefault("test", EventAccumulator("run/test")).Reload()
+    run_until("run", **options)
+    run_until("run", **options)
+    assert weights("run") == weights(undisturbed)
+    assert lines("run") == lines(undisturbed)
+    for group in ("train", "test"):
+        assert event_steps(f"run/{group}")["loss"] == [10, 20, 30, 40, 50, 60]
+        assert all(steps == sorted(set(steps)) for steps in event_steps(f"run/{group}").values())
+    for viewer in (live["test"], EventAccumulator("run/test")):
+        assert [event.step for event in viewer.Reload().Tensors("loss")] == [10, 20, 30, 40, 50, 60]
+
+
+@pytest.mark.parametrize(("number", "exception"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_saves_and_stops(number, exception, undisturbed):
+    handler = signal.getsignal(number)
+    with pytest.raises(exception):
+        run_until("run", at_report=lambda run, step: step == 30 and os.kill(os.getpid(), number))
+    assert (summary("run")["status"], summary("run")["steps"]) == ("interrupted", 30)
+    assert signal.getsignal(number) is handler
+    run_until("run", every=7, checkpoint_every=11)
+    assert weights("run") == weights(undisturbed)
+
+
+def test_more_steps_train_on_at_the_rate_of_the_longer_run():
+    run_until("run", 20)
+    run_until("run", 100)
+    rates = {line["step"]: line["train"]["learning_rate"] for line in lines("run")}
+    assert list(rates) == list(range(10, 101, 10))
+    assert rates[30] == pytest.approx(0.02 * (1 - 0.295) / 0.9)
+
+
+def graph_trainer(model=Dropping, **options):
+    return lambda: {"trainer": small_trainer(model, **{"mode": "graph", **options})}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda: {"data": (DATA[0] + np.eye(203, 5), DATA[1])}, "the training inputs was"),
+        (lambda: {"data": (*DATA, np.ones(203))}, "the training weights was unset"),
+        (lambda: {"batch_size": 17}, "batch_size was 16, now 17"),
+        (lambda: {"settings": {"note": "other"}}, "note was <b>, now other"),
+        (graph_trainer(seed=1), "seed was 0, now 1"),
+        (graph_trainer(mode="xla"), "mode was graph, now xla"),
+        (graph_trainer(optimizer=tfcore.adam(0.02)), r"learning_rate was one_cycle\(0.02, 0.1\), now 0.02"),
+        (graph_trainer(optimizer=tfcore.sgd(0.02)), "optimizer was adam"),
+        (graph_trainer(loss=tfcore.softmax_cross_entropy(0.1)), "loss was"),
+        (graph_trainer(encode=lambda x: x / 2), "the model's code"),
+        (graph_trainer(lambda: Dropping(rate=0.31)), "the model's code"),
+        (graph_trainer(lambda: Dropping(activation="tanh")), "the model's code"),
+        (graph_trainer(lambda: Dropping(first_bias=0.1)), "initial weights"),
+        (graph_trainer(lambda: tfcore.MLP([5, 3])), "model/layers/0/b was absent"),
+    ],
+)
+def test_a_change_is_refused_by_name_and_touches_nothing(change, cause, undisturbed):
+    before = contents(undisturbed)
+    with pytest.raises(tfcore.InputError, match=cause):
+        run_until(undisturbed, 70, **{"settings": {"note": "<b>"}, **change()})
+    assert contents(undisturbed) == before
+
+
+def test_edits_to_custom_functions_are_refused_but_new_metrics_are_not():
+    def trainer(scale=1.0, rate=0.1, **options):
+        offsets = tf.constant(np.full((200, 3), scale, np.float32))
+        inner = tf.function(lambda logits: tf.cond(logits[0, 0] > 0, lambda: logits * offsets[0], lambda: logits))
+
+        def loss(labels, logits):
+            return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, inner(logits))
+
+        return small_trainer(optimizer=tfcore.sgd(lambda step, steps: rate), loss=loss, mode="graph", **options)
+
+    run_until("run", 10, trainer=trainer())
+    with pytest.raises(tfcore.InputError, match="the loss's code"):
+        run_until("run", 20, trainer=trainer(scale=2.0))
+    with pytest.raises(tfcore.InputError, match="the code that updates"):
+        run_until("run", 20, trainer=trainer(rate=0.2))
+    run_until("run", 20, trainer=trainer(metrics={"accuracy": tfcore.accuracy()}))
+    assert ["accuracy" in line["test"] for line in lines("run")] == [False, True]
+
+
+class Lazy(tf.Module):
+    def __init__(self):
+        self.b, self.w = tf.Variable(np.random.default_rng().normal(size=3).astype("f") * 1e-2), None
+
+    def __call__(self, x):
+        if self.w is None:
+            self.w = tf.Variable(tf.random.normal([x.shape[1], 3]))
+        return x @ self.w + self.b
+
+
+def test_unseeded_and_late_variables_resume():
+    first = run_until("run", 20, trainer=small_trainer(Lazy, mode="graph"))
+    again = run_until("run", 20, trainer=small_trainer(Lazy, mode="graph"))
+    assert weights(again) == weights(first)
+    assert "model/w" in weights(again)
+
+
+def test_divergence_keeps_the_last_good_checkpoint():
+    trainer = small_trainer(optimizer=tfcore.sgd(lambda step, steps: tf.where(step < 33, 0.1, np.nan)), mode="graph")
+    with pytest.raises(tfcore.Diverged, match="step 35"):
+        run_until("run", trainer=trainer, checkpoint_every=10)
+    assert summary("run")["status"] == "diverged"
+    newest = np.load(max(Path("run/checkpoints").iterdir()))
+    assert newest["step"] == 30
+    assert all(np.isfinite(array).all() for array in newest.values())
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(undisturbed):
+    run_until("run", checkpoint_every=25)
+    newest = max(Path("run/checkpoints").iterdir())
+    newest.write_bytes(newest.read_bytes()[:-100])
+    runs = []
+    run_until("run", at_report=lambda run, step: runs.append(run))
+    assert (runs[0].resumed_from, [path.name for path in runs[0].damaged_checkpoints]) == (50, [newest.name])
+    assert (weights("run"), lines("run")) == (weights(undisturbed), lines(undisturbed))
+
+
+def test_records_of_one_step_share_a_line_and_undefined_is_null():
+    for _ in range(2):
+        trainer = small_trainer(mode="graph")
+        with tfcore.Run("run", trainer) as run:
+            train(trainer, DATA, steps=5)
+            run.record(odd=trainer.evaluate((TEST[0], TEST[1] * 0)))
+            run.record(sparsity=tf.constant(0.25), odd={"own": np.float32(2)})
+    [line] = lines("run")
+    assert (line["step"], line["sparsity"], line["odd"]["own"], line["odd"]["auc"]) == (5, 0.25, 2, None)
+    assert event_steps("run/train")["sparsity"] == [5]
+    assert "auc" not in event_steps("run/odd")
+    assert "NaN" not in Path("run/summary.json").read_text()
+
+
+@pytest.mark.parametrize("values", [{"../up": {"a": 1}}, {"step": 1}, {"note": "text"}, {"test": {"a": "text"}}])
+def test_bad_records_are_refused(values):
+    with tfcore.Run("run", small_trainer()) as run, pytest.raises(tfcore.InputError):
+        run.record(**values)
+    assert not Path("up").exists()
+
+
+def test_unnamed_runs_get_new_directories_and_unused_ones_are_removed():
+    for value in (1, 2, None):
+        with tfcore.Run(None, small_trainer()) as run:
+            if value:
+                run.record(value=value)
+    assert sorted(summary(path)["value"] for path in Path("runs").iterdir()) == [1, 2]
+
+
+def test_directories_that_are_not_ours_to_use(tmp_path):
+    def refusal(directory):
+        with pytest.raises(tfcore.InputError) as error, tfcore.Run(directory, small_trainer()):
+            pass
+        return str(error.value)
+
+    (tmp_path / "thesis.txt").write_text("mine")
+    assert "no tfcore run" in refusal(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.txt"]
+    assert "Cannot write" in refusal(tmp_path / "thesis.txt" / "run")
+    with tfcore.Run("live", small_trainer()):
+        assert "Another process" in refusal("live")
+    Path("live/run.json").write_text(json.dumps({"tfcore_format": 2}))
+    assert "newer tfcore" in refusal("live")

@@ -1,0 +1,1 @@
+"""The training engine. It knows nothing of files, tables, reports or flags."""

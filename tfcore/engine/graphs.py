@@ -1,0 +1,67 @@
+"""Tracing users' code, and reading from the traced graph whether and how it can be compiled."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from ..errors import InputError
+
+_STATELESS_TWINS = {
+    "RandomUniform": "tf.random.stateless_uniform",
+    "RandomUniformInt": "tf.random.stateless_uniform",
+    "RandomStandardNormal": "tf.random.stateless_normal",
+    "TruncatedNormal": "tf.random.stateless_truncated_normal",
+    "ParameterizedTruncatedNormal": "tf.random.stateless_parameterized_truncated_normal",
+    "RandomGamma": "tf.random.stateless_gamma",
+    "RandomPoissonV2": "tf.random.stateless_poisson",
+    "Multinomial": "tf.random.stateless_categorical",
+    "RandomShuffle": "tf.random.experimental.stateless_shuffle",
+    "SampleDistortedBoundingBoxV2": "tf.image.stateless_sample_distorted_bounding_box",
+    "RngReadAndSkip": "the tf.random.stateless_* functions",
+}
+_DROPPED_BY_XLA = {"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"}
+_SHAPED_BY_DATA = {"Where", "Unique", "UniqueV2", "UniqueWithCounts", "DynamicPartition"}
+# Inside a loop, XLA's CPU backend runs these tens of times slower than TensorFlow's own kernels do.
+_SLOW_IN_XLA_ON_CPU = {"Conv", "Conv2D", "Conv3D", "Conv2DBackpropInput", "DepthwiseConv2dNative"}
+
+
+def trace(function: Callable[..., Any], *specs: Any) -> Any:
+    """A concrete function. AutoGraph slows tracing severalfold, so only code that branches on a tensor gets it."""
+    try:
+        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+    except tf.errors.OperatorNotAllowedInGraphError:
+        traced = tf.function(function).get_concrete_function(*specs)
+    _refuse_stateful_randomness(traced.graph.as_graph_def())
+    return traced
+
+
+def reason_to_avoid_xla(graph: tf.compat.v1.GraphDef, on_cpu: bool) -> str | None:
+    """Read from the graph and the device, never from a stopwatch, so that two runs of one program agree."""
+    ops = {node.op for node in _nodes(graph)}
+    for found, reason in [
+        (ops & _DROPPED_BY_XLA, "XLA would drop {}"),
+        (ops & _SHAPED_BY_DATA, "the shape of {} depends on the data"),
+        (ops & _SLOW_IN_XLA_ON_CPU if on_cpu else set(), "XLA is slow at {} on a CPU"),
+    ]:
+        if found:
+            return reason.format(min(found))
+    return None
+
+
+def _nodes(graph: tf.compat.v1.GraphDef) -> Iterator[Any]:
+    yield from graph.node
+    for function in graph.library.function:
+        yield from function.node_def
+
+
+def _refuse_stateful_randomness(graph: tf.compat.v1.GraphDef) -> None:
+    for node in _nodes(graph):
+        twin = "tf.random.stateless_categorical" if node.op.endswith("CandidateSampler") else None
+        if twin := _STATELESS_TWINS.get(node.op, twin):
+            if node.op == "RandomUniform" and "dropout" in node.name.lower():
+                twin = "tf.nn.experimental.stateless_dropout"
+            raise InputError(
+                f"The stateful random op {node.op} ({node.name}) would make the run impossible to repeat or resume; "
+                f"give the model's __call__ a `seed` argument and pass it to {twin}."
+            )

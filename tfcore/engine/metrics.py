@@ -1,0 +1,82 @@
+"""What a metric is, and those that count answers."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..errors import InputError
+from .labels import LabelCheck, as_columns, check_classes, class_ids, first_largest
+from .sums import Tally, count
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """Sums of a fixed shape, and a function that finishes them.
+
+    `sums(labels, outputs, counted)` runs in the graph on each batch and returns a tensor, or a dict or tuple of them.
+    It must leave out the rows where the bool vector `counted` is false. `finish(totals)` gets the totals as NumPy
+    values and returns the figure, or a dict of figures whose keys are appended to the metric's name.
+    """
+
+    sums: Callable[[Any, Any, tf.Tensor], Any]
+    finish: Callable[[Any], Any]
+    check: LabelCheck | None = None
+    # Stands in for `finish` in an evaluation that can keep the labels and outputs of all the counted rows.
+    exact: Callable[[Any, Any], Any] | None = None
+
+
+def one_per_row(values: Any, rows: int, source: str) -> tf.Tensor:
+    """`values` as `[rows]`. Any other shape is refused, because it would broadcast into a wrong figure."""
+    values = tf.convert_to_tensor(values)
+    if not any(values.shape.is_compatible_with(shape) for shape in ([rows], [rows, 1])):
+        raise InputError(
+            f"{source} returned shape {values.shape} for {rows} rows; return one value per example, "
+            "and check that labels and outputs have the same shape."
+        )
+    return tf.reshape(values, [rows])
+
+
+def ratio(totals: tuple[Any, Any]) -> float:
+    numerator, denominator = totals
+    return float(numerator / denominator) if denominator else np.nan
+
+
+def mean(per_example: Callable[[Any, Any], tf.Tensor]) -> Metric:
+    """The mean over rows of `per_example(labels, outputs)`. Bools and integers are summed exactly."""
+
+    def sums(labels: Any, outputs: Any, counted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        values = one_per_row(per_example(labels, outputs), counted.shape[0], "A metric")
+        values = tf.cast(values, tf.float32 if values.dtype.is_floating else tf.int64)
+        return tf.reduce_sum(tf.where(counted, values, 0)), count(counted)
+
+    return Metric(sums, ratio)
+
+
+def accuracy(from_logits: bool = True) -> Metric:
+    """The share of rows whose largest output is the label's. A single output says yes above probability 0.5."""
+
+    def is_right(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.equal(*_truths_and_answers(labels, outputs, from_logits))
+
+    return dataclasses.replace(mean(is_right), check=check_classes)
+
+
+def confusion(from_logits: bool = True) -> Metric:
+    """Counts of rows, `[true class, answered class]`."""
+
+    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> Tally:
+        classes = max(2, as_columns(outputs).shape[1])
+        truths, answers = _truths_and_answers(labels, outputs, from_logits)
+        return Tally(truths * classes + answers, counted, (classes, classes))
+
+    return Metric(sums, np.array, check_classes)
+
+
+def _truths_and_answers(labels: tf.Tensor, outputs: tf.Tensor, from_logits: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    outputs = as_columns(outputs)
+    width = outputs.shape[1]
+    answers = first_largest(outputs) if width > 1 else tf.cast(outputs[:, 0] > (0 if from_logits else 0.5), tf.int32)
+    return class_ids(labels, width), answers

@@ -1,0 +1,15 @@
+"""Names for the leaves of nested dicts and tuples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def by_path(nest: Any, prefix: str = "") -> dict[str, Any]:
+    """Each leaf under a name such as `inputs/age`, in the order of `tf.nest.flatten`."""
+    if isinstance(nest, Mapping):
+        parts = [(key, nest[key]) for key in sorted(nest)]
+    elif isinstance(nest, tuple | list):
+        parts = list(zip(getattr(nest, "_fields", range(len(nest))), nest, strict=True))
+    else:
+        return {prefix.rstrip("/"): nest}
+    return {name: leaf for key, part in parts for name, leaf in by_path(part, f"{prefix}{key}/").items()}

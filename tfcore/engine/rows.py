@@ -1,0 +1,143 @@
+"""Examples, checked on the host and then held on the device."""
+
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..errors import InputError
+from .nests import by_path
+
+# Wider integer inputs are sequences or images, where one range serves every column.
+_MOST_PROBED_COLUMNS = 64
+
+
+class Batch(NamedTuple):
+    """Each part is a tensor or a dict or tuple of them, with rows on the first axis. An absent part is `()`."""
+
+    inputs: Any
+    labels: Any
+    weights: Any
+
+    @property
+    def size(self) -> int:
+        return tf.nest.flatten(self.inputs)[0].shape[0]
+
+    def take(self, rows: Any) -> "Batch":
+        return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), self)
+
+    def specs(self, rows: int | None) -> "Batch":
+        return tf.nest.map_structure(lambda tensor: tf.TensorSpec([rows, *tensor.shape[1:]], tensor.dtype), self)
+
+
+class Rows:
+    """Inputs, labels and optional example weights, all with the same number of rows.
+
+    A Trainer makes one from any `(inputs, labels)` or `(inputs, labels, weights)` tuple. Make it yourself to pay for
+    the checks and the copy once, when the same rows are evaluated many times.
+    """
+
+    def __init__(self, inputs: Any, labels: Any = None, weights: Any = None) -> None:
+        host = Batch(
+            _checked_arrays(inputs, "inputs"),
+            () if labels is None else _checked_arrays(labels, "labels"),
+            () if weights is None else _checked_weights(weights),
+        )
+        self._length = _common_length(host)
+        self.tensors: Batch = tf.nest.map_structure(tf.constant, host)
+        self.has_labels = bool(tf.nest.flatten(host.labels))
+        self.layout = repr(self.tensors.specs(None))
+
+    @classmethod
+    def of(cls, data: Any) -> "Rows":
+        """Labelled rows, to train on or to evaluate."""
+        rows = cls(*data) if isinstance(data, tuple | list) and len(data) in (2, 3) else data
+        if not isinstance(rows, cls) or not rows.has_labels:
+            found = "has no labels" if isinstance(rows, cls) else f"is a {type(data).__name__}"
+            raise InputError(f"The data {found}; it must be (inputs, labels) or (inputs, labels, weights).")
+        return rows
+
+    def __len__(self) -> int:
+        return self._length
+
+    @functools.cached_property
+    def host(self) -> Batch:
+        """The same values as NumPy arrays. On a CPU they share the tensors' memory."""
+        return tf.nest.map_structure(np.asarray, self.tensors)
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        """A short identity for each array, by name, that changes when any value does."""
+        return {name: f"{list(array.shape)} {_digest(array)}" for name, array in by_path(self.host).items()}
+
+    def extreme_rows(self) -> list[int]:
+        """Rows that hold the least and the greatest of every integer column: if these index safely, all do."""
+        rows = {0, len(self) - 1}
+        for array in tf.nest.flatten(self.host):
+            if array.dtype.kind in "iu":
+                table = array.reshape(len(self), -1)
+                if table.shape[1] <= _MOST_PROBED_COLUMNS:
+                    rows.update(table.argmin(axis=0), table.argmax(axis=0))
+                else:
+                    rows.update([table.min(axis=1).argmin(), table.max(axis=1).argmax()])
+        return sorted(map(int, rows))
+
+
+def _checked_arrays(value: Any, name: str) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _checked_arrays(part, f"{name}/{key}") for key, part in value.items()}
+    if isinstance(value, tuple):
+        return tuple(_checked_arrays(part, f"{name}/{index}") for index, part in enumerate(value))
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of the {name} differ in length; pad them to one shape.") from None
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"The {name} hold no rows; pass an array with one row per example.")
+    if array.dtype.kind in "OSU" and all(isinstance(cell, str | bytes) for cell in array.flat):
+        return array
+    if array.dtype.kind == "b":
+        return array
+    if array.dtype.kind in "iu":
+        # Narrow inputs stay narrow. int32 is kept on the host by a GPU, and ops on class ids want int64.
+        is_compact = array.itemsize < 4 and not (name == "labels" and array.ndim == 1)
+        return array.astype(array.dtype.newbyteorder("=") if is_compact else np.int64, copy=False)
+    return _finite_floats(array, name)
+
+
+def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:
+    try:
+        with np.errstate(over="ignore"):
+            floats = array.astype(np.float32, copy=False, casting="unsafe" if array.dtype == object else "same_kind")
+    except (TypeError, ValueError):
+        raise InputError(f"The {name} are neither all real numbers nor all text; convert them first.") from None
+    finite = np.isfinite(floats)
+    if not finite.all():
+        at = np.unravel_index(finite.argmin(), finite.shape)
+        raise InputError(f"Row {at[0]} of the {name} holds {array[at]}, not a finite float32; fill or drop that row.")
+    return floats
+
+
+def _checked_weights(weights: Any) -> np.ndarray:
+    array = _finite_floats(np.asarray(weights), "weights")
+    if array.ndim != 1 or (array < 0).any() or not array.any():
+        raise InputError("The weights must be one number per row, none negative and not all zero.")
+    return array
+
+
+def _common_length(batch: Batch) -> int:
+    if not tf.nest.flatten(batch.inputs):
+        raise InputError("The inputs hold no arrays; pass an array with one row per example.")
+    (first, length), *others = ((name, len(array)) for name, array in by_path(batch).items())
+    for name, other_length in others:
+        if other_length != length:
+            raise InputError(f"The {first} have {length} rows but the {name} have {other_length}; they must match.")
+    return length
+
+
+def _digest(array: np.ndarray) -> str:
+    content = repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).data
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,52 @@
+"""The figures of some training steps or of one evaluation."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+_WIDE_BOUND = 1e-3
+_NOT_SHOWN = ("rows", "learning_rate", "gradient_norm", "steps_per_second")
+
+
+class Scores(Mapping[str, Any]):
+    """A read-only dict of figures, finished when first read. An undefined figure is NaN. `step` is when they hold."""
+
+    def __init__(self, step: int, finish: Callable[[], dict[str, Any]]) -> None:
+        self.step = step
+        self._finish = finish
+
+    @functools.cached_property
+    def _figures(self) -> dict[str, Any]:
+        figures = self._finish()
+        del self._finish  # It holds histograms or a whole evaluation's outputs.
+        return {
+            name: value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value
+            for name, value in figures.items()
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        return self._figures[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._figures)
+
+    def __len__(self) -> int:
+        return len(self._figures)
+
+    def __str__(self) -> str:
+        hidden = {*_NOT_SHOWN, *(f"{name}_bound" for name in self)}
+        shown = [name for name, value in self.items() if isinstance(value, int | float) and name not in hidden]
+        return "  ".join(f"{name} {self._text(name)}" for name in shown)
+
+    def __repr__(self) -> str:
+        return f"<Scores at step {self.step}: {self}>"
+
+    def _text(self, name: str) -> str:
+        value, bound = self[name], self.get(f"{name}_bound", 0)
+        if math.isnan(value):
+            return "undefined"
+        text = f"{value:.4f}" if isinstance(value, float) and 1e-3 <= abs(value) < 1e6 else f"{value:.4g}"
+        return f"{text} +-{bound:.4f}" if bound >= _WIDE_BOUND else text

@@ -1,0 +1,43 @@
+"""The errors that tfcore raises on purpose. Each message is one line with the cause and the fix."""
+
+import itertools
+import math
+import numbers
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """Data, a setting, a model or a directory cannot be used as given."""
+
+
+class Diverged(ArithmeticError):
+    """Training reached a loss or weights that are not finite. `step` counts from 1."""
+
+    def __init__(self, message: str, step: int) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+def require_whole(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**63:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_range(name: str, value: object, below: float = math.inf, *, zero: bool = True) -> None:
+    """Accepts a number from 0 (or just above it, without `zero`) up to but excluding `below`."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < below or (value == 0 and not zero):
+        limits = ("of at least 0" if zero else "above 0") + (f" and below {below}" if below < math.inf else "")
+        raise InputError(f"{name} must be a finite number {limits}, not {value!r}.")
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error. TensorFlow puts a stack first, and the cause after the node's name."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    causes = [before for before, line in itertools.pairwise(lines) if line.startswith("[[{{node")]
+    gist = causes[0] if causes else lines[0]
+    return gist.rpartition("}} ")[2].partition(" [Op:")[0].rstrip(".")[:300]

@@ -1,0 +1,1 @@
+"""Image data sets, and the recipe that trains a classifier on them."""

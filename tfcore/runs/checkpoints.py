@@ -1,0 +1,60 @@
+"""Checkpoints: one `.npz` file of named arrays for each saved step."""
+
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from ..engine.variables import assign, named_variables
+from ..errors import InputError, first_line
+from ..files import replacing
+
+FOLDER = "checkpoints"
+_KEPT = 3
+
+
+def save(run_directory: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    (run_directory / FOLDER).mkdir(exist_ok=True)
+    with replacing(run_directory / FOLDER / f"step-{int(arrays['step']):09d}.npz") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
+    for old in _newest_first(run_directory)[_KEPT:]:
+        old.unlink()
+
+
+def newest(run_directory: Path) -> tuple[dict[str, np.ndarray] | None, list[Path]]:
+    """The newest checkpoint that reads whole, or None if there are none, and the damaged ones that are newer."""
+    damaged: list[Path] = []
+    for path in _newest_first(run_directory):
+        try:
+            return read(path), damaged
+        except InputError:
+            damaged.append(path)
+    if damaged:
+        raise InputError(f"Every checkpoint in {run_directory} is damaged; restore a copy or use a new directory.")
+    return None, []
+
+
+def read(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            return dict(arrays)
+    except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError) as error:
+        raise InputError(f"{path} is not a whole checkpoint ({first_line(error)}); use another one.") from error
+
+
+def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
+    """Sets `model`'s variables from a checkpoint file, or from the newest checkpoint of a run directory."""
+    path = Path(source).expanduser()
+    arrays = read(path) if path.is_file() else newest(path)[0]
+    weights = {name.removeprefix("model/"): a for name, a in (arrays or {}).items() if name.startswith("model/")}
+    if not weights:
+        raise InputError(f"There is no checkpoint at {path}; name a run directory or a file in its {FOLDER} folder.")
+    assign(named_variables(model), weights)
+
+
+def _newest_first(run_directory: Path) -> list[Path]:
+    paths = [path for path in (run_directory / FOLDER).glob("step-*.npz") if path.stem[5:].isdecimal()]
+    return sorted(paths, key=lambda path: int(path.stem[5:]), reverse=True)

@@ -1,0 +1,87 @@
+"""Claiming a directory for a run: one process at a time, and never a directory that holds something else."""
+
+import contextlib
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from ..errors import InputError
+from ..files import PARTIAL, write_json
+
+FORMAT = 1
+_MANIFEST, _LOCK = "run.json", ".lock"
+
+
+def new_directory() -> Path:
+    """Makes an unused directory under `runs/`."""
+    stamp = time.strftime("%Y%m%d-%H%M%S")
+    for attempt in itertools.count(1):
+        path = Path("runs", stamp if attempt == 1 else f"{stamp}-{attempt}")
+        with _writable(path):
+            path.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    return path
+
+
+@contextlib.contextmanager
+def claimed(path: Path) -> Iterator[dict[str, Any]]:
+    """Holds the directory's lock, which the system frees if the process dies, and yields its manifest."""
+    lock = filelock.FileLock(path / _LOCK, blocking=False)
+    with _writable(path):
+        path.mkdir(parents=True, exist_ok=True)
+        _read_manifest(path)  # Before the lock, so that no file is left in somebody else's directory.
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is running in {path}; stop it or use another directory.") from None
+    try:
+        with _writable(path):
+            manifest = _read_manifest(path)
+            write_manifest(path, manifest)
+            for partial in [*path.glob(f"*{PARTIAL}"), *path.glob(f"checkpoints/*{PARTIAL}")]:
+                partial.unlink()
+        yield manifest
+    finally:
+        lock.release()
+
+
+def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
+    write_json(path / _MANIFEST, manifest)
+
+
+def remove_if_unused(path: Path) -> None:
+    if {entry.name for entry in path.iterdir()} <= {_MANIFEST, _LOCK}:
+        (path / _MANIFEST).unlink(missing_ok=True)
+        (path / _LOCK).unlink(missing_ok=True)
+        path.rmdir()
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    ours = (_LOCK, _MANIFEST)
+    if not (path / _MANIFEST).exists() and all(entry.name.startswith(ours) for entry in path.iterdir()):
+        return {"tfcore_format": FORMAT}
+    try:
+        manifest = json.loads((path / _MANIFEST).read_bytes())
+        is_newer = manifest["tfcore_format"] > FORMAT
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} holds files but no tfcore run; use a new or empty directory.") from None
+    if is_newer:
+        raise InputError(f"{path} has format {manifest['tfcore_format']}, from a newer tfcore; upgrade tfcore.")
+    return manifest
+
+
+@contextlib.contextmanager
+def _writable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"Cannot write to the run directory {path} ({cause}); choose another.") from error

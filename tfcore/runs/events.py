@@ -1,0 +1,85 @@
+"""TensorBoard's event files, and the values that go in them."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorboard.plugins.pr_curve import metadata as pr_curve_metadata
+
+from ..engine.ranking import Curves
+from ..errors import first_line
+
+PREFIX = "events.out.tfevents."
+Value = tf.compat.v1.Summary.Value
+_BUCKETS = 30
+_MOST_CURVES = 20
+
+
+class EventFile:
+    """A new file for the events from `first_step` on. Writes are synchronous, so its size marks what it holds."""
+
+    def __init__(self, folder: Path, first_step: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._path = folder.absolute() / f"{PREFIX}{time.time_ns()}.tfcore"
+        with self._as_os_error():
+            self._writer = tf.io.TFRecordWriter(str(self._path))
+        self.write(0, file_version="brain.Event:2")
+        # Makes a TensorBoard that is already running forget what a killed process logged past its checkpoint.
+        self.write(first_step, session_log=tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START))
+
+    def write(self, step: int, **content: Any) -> None:
+        with self._as_os_error():
+            self._writer.write(tf.compat.v1.Event(wall_time=time.time(), step=step, **content).SerializeToString())
+            self._writer.flush()
+
+    def close(self) -> None:
+        with self._as_os_error():
+            self._writer.close()
+
+    @contextlib.contextmanager
+    def _as_os_error(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OpError as error:
+            raise OSError(first_line(error)) from error
+
+
+def scalars(figures: Mapping[str, Any]) -> list[Any]:
+    """An undefined figure is left out: TensorBoard would draw it at 0."""
+    return [Value(tag=name, simple_value=value) for name, value in figures.items() if value is not None]
+
+
+def histogram(tag: str, values: np.ndarray) -> Any:
+    values = values[np.isfinite(values)].astype(np.float64)
+    counts, edges = np.histogram(values, _BUCKETS)
+    proto = tf.compat.v1.HistogramProto(min=edges[0], max=edges[-1], num=values.size)
+    proto.bucket_limit.extend(edges[1:])
+    proto.bucket.extend(counts.astype(np.float64))
+    return Value(tag=tag, histo=proto)
+
+
+def pr_curves(name: str, curves: Curves) -> list[Any]:
+    values = []
+    is_binary = len(curves.true_positives) == 1
+    pairs = zip(curves.true_positives[:_MOST_CURVES], curves.false_positives, strict=False)
+    for index, (hits, false_alarms) in enumerate(pairs):
+        if not hits[0]:
+            continue
+        precision = hits / np.maximum(1, hits + false_alarms)
+        table = [hits, false_alarms, false_alarms[0] - false_alarms, hits[0] - hits, precision, hits / hits[0]]
+        tag = f"{name}/class_{1 if is_binary else index}"
+        about = pr_curve_metadata.create_summary_metadata(tag, "", len(hits))
+        metadata = tf.compat.v1.SummaryMetadata.FromString(about.SerializeToString())
+        values.append(Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(np.array(table, np.float32))))
+    return values
+
+
+def text(tag: str, content: str) -> Any:
+    # TensorBoard renders text as Markdown; an indented block shows it as it is.
+    block = "\n".join(f"    {line}" for line in content.splitlines())
+    metadata = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "text"})
+    return Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(block))
