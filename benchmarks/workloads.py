@@ -1,0 +1,40 @@
+"""The work that every contender does. The rows are random: speed does not depend on what they show."""
+
+import dataclasses
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    row_shape: tuple[int, ...]
+    hidden: tuple[int, ...] | None  # None is the convolutional net of docs/examples/convnet.py.
+    classes: int
+    batch_size: int
+    momentum: float
+    epoch_steps: int
+    epochs: int
+    learning_rate: float = 0.01
+
+    @property
+    def is_pixels(self):
+        return self.row_shape != (2,)
+
+    @property
+    def steps(self):
+        return self.epoch_steps * self.epochs
+
+    def rows(self):
+        random = np.random.default_rng(0)
+        shape = (self.epoch_steps * self.batch_size, *self.row_shape)
+        inputs = random.integers(0, 256, shape, np.uint8) if self.is_pixels else random.normal(size=shape).astype("f")
+        return inputs, random.integers(0, self.classes, len(inputs))
+
+
+# Epochs are long, and a multiple of each steps_per_execution that is tried, so that Keras pays little between them.
+WORKLOADS = {
+    "softmax": Workload((784,), (), 10, batch_size=100, momentum=0.0, epoch_steps=1000, epochs=10),
+    "credit": Workload((2,), (64, 64), 2, batch_size=32, momentum=0.0, epoch_steps=5000, epochs=6),
+    "mlp": Workload((784,), (256, 128), 10, batch_size=128, momentum=0.9, epoch_steps=500, epochs=4),
+    "conv": Workload((28, 28, 1), None, 10, batch_size=128, momentum=0.9, epoch_steps=100, epochs=1),
+}

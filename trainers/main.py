@@ -1,0 +1,56 @@
+"""The `tfcore` command: picks a subcommand, parses its flags, and turns every expected failure into one line."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from tfcore.errors import Diverged, InputError
+
+from .parsing import help_text, parse
+
+_COMMANDS = {
+    "images": "train a classifier on images and log it to TensorBoard",
+    "bench": "time that training at several batch sizes",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    # TensorFlow reads these on import. The second spares it loading Keras, which tfcore does not use.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    try:
+        _run(name, arguments)
+    except (InputError, Diverged, OSError) as error:
+        return _fail(str(error), 1)
+    except flags.Error as error:
+        return _fail(f"{str(error).rstrip('.?')}. See `tfcore {name} --help`.", 2)
+    except MemoryError:
+        return _fail("Out of memory; use a smaller model, batch or data set.", 1)
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(name: str, arguments: list[str]) -> None:
+    if name in ("--help", "-h", "help"):
+        commands = "\n".join(f"  {name:8}{purpose}" for name, purpose in _COMMANDS.items())
+        print(f"usage: tfcore COMMAND [--flag=value ...]\n\n{commands}\n\n`tfcore COMMAND --help` lists its flags.")
+        return
+    if name not in _COMMANDS:
+        raise InputError(f"There is no command {name!r}; use {' or '.join(_COMMANDS)}.")
+    values = flags.FlagValues()
+    importlib.import_module(f".{name}_flags", __package__).define(values)
+    if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
+        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}")
+    else:
+        parse(values, arguments)
+        importlib.import_module(f".{name}", __package__).run(values)
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"tfcore: {' '.join(message.split())}", file=sys.stderr)
+    return status

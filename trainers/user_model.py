@@ -1,0 +1,56 @@
+"""Loading `--model=FILE.py:NAME`, and reporting what goes wrong inside that file."""
+
+import contextlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tfcore.errors import InputError, first_line
+
+_MODULE = "tfcore_user_model"
+
+
+def locate(flag: str) -> tuple[Path, str]:
+    file, _, name = flag.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise InputError(f"--model={flag} is not of the form FILE.py:NAME, such as net.py:ConvNet.")
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"--model names {file}, which does not exist.")
+    return path, name
+
+
+def load(flag: str) -> Callable[..., Any]:
+    path, name = locate(flag)
+    spec = importlib.util.spec_from_file_location(_MODULE, path)
+    assert spec and spec.loader
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # So that the file can import its neighbours.
+    # Compiled from the source: a cached .pyc would hide an edit made within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    if not callable(getattr(module, name, None)):
+        raise InputError(f"{path} has no class or function named {name}.")
+    return getattr(module, name)
+
+
+@contextlib.contextmanager
+def errors_located(flag: str | None) -> Iterator[None]:
+    """Turns an exception from the user's file into one line that points at it."""
+    path = str(locate(flag)[0]) if flag else None
+    try:
+        yield
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(_origin(error).__traceback__) if frame.filename == path]
+        if isinstance(error, SyntaxError) and error.filename == path:
+            lines = [error.lineno]
+        if not lines:
+            raise
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{path}, line {lines[-1]}: {kind}{first_line(error)}.") from error
+
+
+def _origin(error: BaseException) -> BaseException:
+    return error.__cause__ if isinstance(error, InputError) and error.__cause__ else error
