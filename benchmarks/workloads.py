@@ -31,10 +31,10 @@ class Workload:
         return inputs, random.integers(0, self.classes, len(inputs))
 
 
-# Epochs are long, and a multiple of each steps_per_execution that is tried, so that Keras pays little between them.
+# tfcore's runs last about five seconds. Epochs are long, so that Keras pays little between them.
 WORKLOADS = {
-    "softmax": Workload((784,), (), 10, batch_size=100, momentum=0.0, epoch_steps=1000, epochs=10),
-    "credit": Workload((2,), (64, 64), 2, batch_size=32, momentum=0.0, epoch_steps=5000, epochs=6),
+    "softmax": Workload((784,), (), 10, batch_size=100, momentum=0.0, epoch_steps=1000, epochs=30),
+    "credit": Workload((2,), (64, 64), 2, batch_size=32, momentum=0.0, epoch_steps=5000, epochs=20),
     "mlp": Workload((784,), (256, 128), 10, batch_size=128, momentum=0.9, epoch_steps=500, epochs=4),
     "conv": Workload((28, 28, 1), None, 10, batch_size=128, momentum=0.9, epoch_steps=100, epochs=1),
 }

@@ -203,3 +203,10 @@ def test_kills_and_signals_end_in_the_undisturbed_result(capsys):
     for group in ("train", "test"):
         assert event_steps(f"run/{group}")["loss"] == event_steps(f"calm/{group}")["loss"]
         assert all(steps == sorted(set(steps)) for steps in event_steps(f"run/{group}").values())
+
+
+def test_xla_compiles_once_for_a_whole_run(tmp_path):
+    """A recompilation does not show in trace counts, but each leaves a module in XLA's dump."""
+    intervals = ["--steps=5000", "--log_every=700", "--eval_every=1100", "--checkpoint_every=333"]
+    assert command(*SMALL, "--mode=xla", *intervals, XLA_FLAGS=f"--xla_dump_to={tmp_path}/dump").returncode == 0
+    assert len(list(tmp_path.glob("dump/*before_optimizations.txt"))) == 1

@@ -10,6 +10,7 @@ from tfcore.errors import InputError
 
 from . import user_model
 from .parsing import given
+from .startup import load_tensorflow
 
 if TYPE_CHECKING:
     from tfcore.images.data import Images
@@ -35,6 +36,7 @@ def load(values: flags.FlagValues) -> tuple["Images", "ImageRecipe"]:
         chosen["steps"] = None
     # The data comes first, so that a fault in it is reported without waiting for TensorFlow to load.
     images = tfcore.load_images(source(values))
+    load_tensorflow()
     if values.model:
         chosen["model"] = user_model.load(values.model)
     recipe = dataclasses.replace(tfcore.ImageRecipe.screencast() if values.preset else tfcore.ImageRecipe(), **chosen)

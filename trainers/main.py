@@ -1,7 +1,6 @@
 """The `tfcore` command: picks a subcommand, parses its flags, and turns every expected failure into one line."""
 
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 
@@ -19,9 +18,6 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
-    # TensorFlow reads these on import. The second spares it loading Keras, which tfcore does not use.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     try:
         _run(name, arguments)
     except (InputError, Diverged, OSError) as error:

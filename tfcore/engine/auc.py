@@ -8,7 +8,7 @@ import tensorflow as tf
 from .labels import as_columns, check_classes, class_ids, first_largest
 from .metrics import Metric
 from .ranking import Curves, binned_auc, counts_at_thresholds, exact_auc
-from .sums import Tally
+from .sums import tally
 
 _MANTISSA_BITS = 23
 # Log-odds of these sizes are where real classifiers put most rows, so they get 32 times as many bins.
@@ -23,14 +23,16 @@ def auc(from_logits: bool = True) -> Metric:
     A class without both positive and negative rows is left out of the mean; with none left the AUC is NaN.
     """
 
-    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> Tally:
+    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         scores = _log_odds(tf.cast(outputs, tf.float32), from_logits)
         curves = scores.shape[1]
         bins, size = _bins(scores)
         histograms = 2 * tf.range(curves) + tf.cast(_is_positive(labels, outputs), tf.int32)
-        return Tally(histograms * size + bins, counted[:, None], (curves, 2, size))
+        # The histograms are summed flat, which keeps XLA's update in place. An empty tensor carries their shape.
+        return tally(histograms * size + bins, counted[:, None], curves * 2 * size), tf.zeros([0, curves, 2, size])
 
-    def finish(histograms: np.ndarray) -> dict[str, Any]:
+    def finish(totals: tuple[np.ndarray, np.ndarray]) -> dict[str, Any]:
+        histograms = totals[0].reshape(totals[1].shape[1:])
         values, bounds = binned_auc(histograms[:, 1], histograms[:, 0])
         return _figures(values, bounds, has_nan=histograms[..., -1].any())
 

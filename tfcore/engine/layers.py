@@ -1,14 +1,18 @@
 """A dense layer and a stack of them, as plain `tf.Module`s."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, require_choice, require_whole
 
 _ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
+_FEW_INPUTS, _FEW_OUTPUTS = 3, 16
 
 
 class Dense(tf.Module):
@@ -33,7 +37,7 @@ class Dense(tf.Module):
         if x.shape[-1] not in (None, self.w.shape[1]):
             raise InputError(f"A layer made for {self.w.shape[1]} inputs got {x.shape[-1]}; the sizes must match.")
         with self.name_scope:
-            x = tf.nn.bias_add(tf.matmul(tf.cast(x, self.w.dtype), self.w, transpose_b=True), self.b)
+            x = tf.nn.bias_add(_times_transposed(tf.cast(x, self.w.dtype), self.w), self.b)
             return _ACTIVATIONS[self.activation](x) if self.activation else x
 
 
@@ -53,3 +57,24 @@ class MLP(tf.Module):
         for layer in self.layers:
             x = layer(x)
         return x
+
+
+def _times_transposed(x: tf.Tensor, w: tf.Variable) -> tf.Tensor:
+    """`x @ transpose(w)`. XLA's general product is slow to start, so thin layers take shorter ways."""
+    outputs, inputs = w.shape
+    if inputs <= _FEW_INPUTS:
+        columns = zip(tf.split(x, inputs, axis=-1), tf.unstack(w, axis=1), strict=True)
+        return functools.reduce(tf.add, (feature * weights for feature, weights in columns))
+    if outputs <= _FEW_OUTPUTS and x.shape.rank == 2 and x.shape[0] is not None and not tf.executing_eagerly():
+        return _product_with_few_outputs(x, tf.convert_to_tensor(w))
+    return tf.matmul(x, w, transpose_b=True)
+
+
+@tf.custom_gradient
+def _product_with_few_outputs(x: tf.Tensor, w: tf.Tensor) -> Any:
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # A transpose that XLA cannot fold into the product, which it would then leave to a slower library.
+        places = np.arange(upstream.shape.num_elements()).reshape(upstream.shape).T
+        return upstream @ w, tf.gather(tf.reshape(upstream, [-1]), places) @ x
+
+    return tf.matmul(x, w, transpose_b=True), gradients

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,26 +15,32 @@ from .step import Outcome, Step
 
 # Row numbers go to the device a window of steps at a time. Its shape is fixed, so nothing is compiled twice.
 _ROWS_PER_WINDOW, _MOST_STEPS_PER_WINDOW = 2**18, 4096
+# XLA hands any gather from a large table to another thread, which costs a fifth of a small model's step.
+# So steps with little arithmetic (rows times weights) fetch their batches together.
+_LITTLE_WORK, _BYTES_PER_FETCH, _MOST_STEPS_PER_FETCH = 2**21, 2**20, 64
+
+
+class Ending(NamedTuple):
+    """The figures of a call's last step."""
+
+    total_loss: float
+    learning_rate: float
+    gradient_norm: float
+    weights_are_finite: float
 
 
 class Loop:
     """The loop for one shape of data and one batch size. `mode` and `reason` say how it runs and why."""
 
     def __init__(self, step: Step, counter: tf.Variable, rows: Rows, batch_size: int, zeros: Any, mode: str) -> None:
-        self.window = min(max(1, _ROWS_PER_WINDOW // batch_size), _MOST_STEPS_PER_WINDOW)
         self._step, self._counter, self._batch_size, self._zeros = step, counter, batch_size, zeros
-        whole = tf.TensorSpec([], tf.int64)
-        sums = tf.nest.map_structure(tf.TensorSpec.from_tensor, zeros)
-        order = tf.TensorSpec([self.window, batch_size], tf.int64)
-        self._specs = (rows.tensors.specs(len(rows)), order, sums, whole, whole)
-        self.traced_step: Any = None
-        try:
-            specs = (rows.tensors.specs(batch_size), sums, whole, whole, tf.TensorSpec([], tf.bool))
-            self.traced_step = trace(step.__call__, *specs)
-        except Exception as error:
-            # Code that is being debugged may call .numpy() and so be impossible to trace.
-            if mode != "eager" or isinstance(error, InputError):
-                raise
+        self._fetch = 1
+        if batch_size * step.weight_count <= _LITTLE_WORK:
+            batch_bytes = batch_size * sum(array[:1].nbytes for array in tf.nest.flatten(rows.host))
+            self._fetch = min(max(1, _BYTES_PER_FETCH // batch_bytes), _MOST_STEPS_PER_FETCH)
+        self.window = self._fetch * max(1, min(_ROWS_PER_WINDOW // batch_size, _MOST_STEPS_PER_WINDOW) // self._fetch)
+        self._batch_specs = rows.tensors.specs(batch_size)
+        self.traced_step = self._trace_step(may_fail=mode == "eager")
         self.mode, self.reason = mode, ""
         self._may_leave_xla = mode == "auto"
         if mode == "auto":
@@ -46,12 +52,16 @@ class Loop:
         """Compiles by running no steps. Only the compiler knows every op that it rejects."""
         if self._run is not None:
             return
-        order = tf.zeros([self.window, self._batch_size], tf.int64)
+        if self.mode == "eager":
+            self._run = functools.partial(self._steps, self._step)
+            return
+        steps = functools.partial(self._steps, self.traced_step)
+        arguments = self._arguments(rows, tf.zeros([self.window, self._batch_size], tf.int64), self._zeros, 0, 1)
         try:
-            self._run = self._function()
-            self(rows, order, self._zeros, stop=0, steps=1)
+            run = tf.function(steps, autograph=False, jit_compile=self.mode == "xla").get_concrete_function(*arguments)
+            run(*arguments)
+            self._run = run
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError) as error:
-            self._run = None
             if self.mode != "xla":
                 raise
             reason = f"XLA cannot compile this step ({_rejected_op(error)})"
@@ -60,32 +70,57 @@ class Loop:
             self.mode, self.reason = "graph", reason
             self.compile(rows)
 
-    def __call__(self, rows: Rows, order: tf.Tensor, sums: Any, stop: int, steps: int) -> tuple[Outcome, tf.Tensor]:
-        """Trains until step `stop` or a loss that is not finite. Also returns whether the weights are finite."""
+    def __call__(self, rows: Rows, order: tf.Tensor, sums: Any, stop: int, steps: int) -> tuple[Any, Ending]:
+        """Trains until step `stop` of `steps`, or a loss that is not finite, adding to `sums`."""
         assert self._run is not None
-        return self._run(rows.tensors, order, sums, tf.constant(np.int64(stop)), tf.constant(np.int64(steps)))
+        ending, *flat_sums = self._run(*self._arguments(rows, order, sums, stop, steps))
+        return tf.nest.pack_sequence_as(sums, flat_sums), Ending(*ending.numpy().tolist())
 
-    def _function(self) -> Callable[..., Any]:
-        if self.mode == "eager":
-            return functools.partial(self._steps, self._step)
-        steps = functools.partial(self._steps, self.traced_step)
-        return tf.function(steps, autograph=False, jit_compile=self.mode == "xla").get_concrete_function(*self._specs)
+    def _arguments(self, rows: Rows, order: tf.Tensor, sums: Any, stop: int, steps: int) -> list[tf.Tensor]:
+        """Few and flat, because each tensor and each level of nesting adds to the cost of a call."""
+        return [order, tf.convert_to_tensor(np.array([stop, steps], np.int64)), *tf.nest.flatten((rows.tensors, sums))]
 
-    def _steps(
-        self, step: Callable[..., Outcome], data: Batch, order: tf.Tensor, sums: Any, stop: tf.Tensor, steps: tf.Tensor
-    ) -> tuple[Outcome, tf.Tensor]:
-        def goes_on(done: tf.Tensor, outcome: Outcome) -> tf.Tensor:
-            return (done < stop) & tf.math.is_finite(outcome.total_loss)
+    def _trace_step(self, may_fail: bool) -> Any:
+        whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self._zeros)
+        try:
+            return trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
+        except Exception as error:
+            # Code that is being debugged may call .numpy() and so be impossible to trace.
+            if may_fail and not isinstance(error, InputError):
+                return None
+            raise
 
-        def advance(done: tf.Tensor, outcome: Outcome) -> tuple[tf.Tensor, Outcome]:
-            batch = data.take(tf.gather(order, done - first))
+    def _steps(self, step: Callable[..., Outcome], order: tf.Tensor, limits: tf.Tensor, *flat: tf.Tensor) -> list[Any]:
+        data, sums = tf.nest.pack_sequence_as((self._batch_specs, self._zeros), flat)
+        stop, steps = tf.unstack(limits)
+
+        def take_step(batch: Batch, done: tf.Tensor, outcome: Outcome) -> Any:
             return done + 1, step(batch, outcome.sums, done, steps, tf.equal(done + 1, stop))
 
-        start, zero = self._counter.read_value(), tf.constant(0.0)
-        first = start - start % self.window
-        done, outcome = tf.while_loop(goes_on, advance, (start, Outcome(sums, zero, zero, zero)), parallel_iterations=1)
+        def advance(done: tf.Tensor, outcome: Outcome) -> Any:
+            if self._fetch == 1:
+                return take_step(data.take(tf.gather(order, done % self.window)), done, outcome)
+            first = done - done % self._fetch
+            fetched = data.take(tf.slice(order, [first % self.window, 0], np.array([self._fetch, self._batch_size])))
+
+            def advance_in_fetch(done: tf.Tensor, outcome: Outcome) -> Any:
+                return take_step(tf.nest.map_structure(lambda part: part[done - first], fetched), done, outcome)
+
+            return _repeat(advance_in_fetch, tf.minimum(stop, first + self._fetch), done, outcome)
+
+        zero = tf.constant(0.0)
+        done, last = _repeat(advance, stop, self._counter.read_value(), Outcome(sums, zero, zero, zero))
         self._counter.assign(done)
-        return outcome, self._step.weights_are_finite()
+        is_finite = tf.cast(self._step.weights_are_finite(), tf.float32)
+        ending = Ending(last.total_loss, last.learning_rate, last.gradient_norm, is_finite)
+        return [tf.stack(list(ending)), *tf.nest.flatten(last.sums)]
+
+
+def _repeat(advance: Callable[..., Any], end: tf.Tensor, done: tf.Tensor, outcome: Outcome) -> Any:
+    def goes_on(done: tf.Tensor, outcome: Outcome) -> tf.Tensor:
+        return (done < end) & tf.math.is_finite(outcome.total_loss)
+
+    return tuple(tf.while_loop(goes_on, advance, (done, outcome), parallel_iterations=1))
 
 
 def _rejected_op(error: tf.errors.OpError) -> str:

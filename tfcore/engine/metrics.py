@@ -1,6 +1,7 @@
 """What a metric is, and those that count answers."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 from ..errors import InputError
 from .labels import LabelCheck, as_columns, check_classes, class_ids, first_largest
-from .sums import Tally, count
+from .sums import count, tally
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,12 +68,12 @@ def accuracy(from_logits: bool = True) -> Metric:
 def confusion(from_logits: bool = True) -> Metric:
     """Counts of rows, `[true class, answered class]`."""
 
-    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> Tally:
+    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
         classes = max(2, as_columns(outputs).shape[1])
         truths, answers = _truths_and_answers(labels, outputs, from_logits)
-        return Tally(truths * classes + answers, counted, (classes, classes))
+        return tally(truths * classes + answers, counted, classes**2)
 
-    return Metric(sums, np.array, check_classes)
+    return Metric(sums, lambda counts: counts.reshape(math.isqrt(counts.size), -1).copy(), check_classes)
 
 
 def _truths_and_answers(labels: tf.Tensor, outputs: tf.Tensor, from_logits: bool) -> tuple[tf.Tensor, tf.Tensor]:

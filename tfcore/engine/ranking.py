@@ -25,14 +25,15 @@ def exact_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
 
 
 def binned_auc(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """AUC from counts in rising score bins, `[..., bins]`, and a bound on its error.
+    """AUC from counts in rising score bins, `[curves, bins]`, and a bound on its error.
 
     Only pairs that share a bin have an unknown order. Each counts half, so each is wrong by at most half.
     """
+    used = np.flatnonzero(np.logical_or(positives, negatives).any(axis=0))
     # Floats, because products of int64 counts could overflow.
-    positives, negatives = positives.astype(np.float64), negatives.astype(np.float64)
+    positives, negatives = (counts.take(used, axis=1).astype(np.float64) for counts in (positives, negatives))
     at_or_below = negatives.cumsum(axis=-1)
-    pairs = positives.sum(axis=-1) * at_or_below[..., -1]
+    pairs = positives.sum(axis=-1) * negatives.sum(axis=-1)
     pairs = np.where(pairs > 0, pairs, np.nan)
     bound = np.einsum("...b,...b->...", positives, negatives) / (2 * pairs)
     return np.einsum("...b,...b->...", positives, at_or_below) / pairs - bound, bound

@@ -33,6 +33,7 @@ class Step:
             for name, v in trainable.items()
         }
         self._trainable = list(trainable.values())
+        self.weight_count = sum(variable.shape.num_elements() for variable in self._trainable)
         self._slots = [list(own_slots.values()) for own_slots in slots.values()]
         self.variables = {f"model/{name}": variable for name, variable in own.items()}
         for own_slots in slots.values():

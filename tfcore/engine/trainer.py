@@ -14,7 +14,7 @@ from ..errors import Diverged, InputError, require_choice, require_range, requir
 from . import fingerprint
 from .evaluation import Evaluation
 from .intervals import count_steps, default_interval, next_multiple
-from .loop import Loop
+from .loop import Ending, Loop
 from .losses import Loss, cross_entropy
 from .metrics import Metric
 from .objective import Objective, misfit
@@ -23,7 +23,7 @@ from .order import Order
 from .progress import Progress
 from .rows import Rows
 from .scores import Scores
-from .step import Outcome, Step
+from .step import Step
 from .variables import assign, named_variables, seeded
 
 
@@ -34,7 +34,7 @@ class Keeper(Protocol):
 
     def before_training(self, rows: Rows, batch_size: int, loop: Loop) -> None: ...
 
-    def before_call(self) -> None: ...
+    def before_call(self, step: int) -> None: ...
 
 
 class Trainer:
@@ -90,7 +90,7 @@ class Trainer:
     @property
     def step(self) -> int:
         """How many updates the weights have had."""
-        return int(self._counter.numpy())
+        return int(self._counter.value().numpy())
 
     @property
     def steps_per_second(self) -> float:
@@ -237,31 +237,31 @@ class Trainer:
                 window_end = next_multiple(step, loop.window)
                 stop = min(report_at, window_end, step + progress.steps_per_call)
                 if self.keeper:
-                    self.keeper.before_call()
+                    self.keeper.before_call(step)
                     stop = min(stop, next_multiple(step, self.keeper.checkpoint_every or steps))
                 started = time.perf_counter()
-                outcome = self._call(loop, rows, window_from(window_end - loop.window), stop, steps)
-                progress.add_call(outcome.sums, stop - step, time.perf_counter() - started)
+                sums, ending = self._call(loop, rows, window_from(window_end - loop.window), stop, steps)
+                progress.add_call(sums, stop - step, time.perf_counter() - started)
                 bar.update(stop - step)
                 if stop in (report_at, window_end):
                     progress.move_to_host()
                 if stop == report_at:
-                    yield self._scores(stop, outcome)
+                    yield self._scores(stop, ending)
 
-    def _call(self, loop: Loop, rows: Rows, order: tf.Tensor, stop: int, steps: int) -> Outcome:
+    def _call(self, loop: Loop, rows: Rows, order: tf.Tensor, stop: int, steps: int) -> tuple[Any, Ending]:
         try:
-            outcome, weights_are_finite = loop(rows, order, self._progress.carried, stop, steps)
+            sums, ending = loop(rows, order, self._progress.carried, stop, steps)
         except tf.errors.InvalidArgumentError as error:
             raise misfit(error) from error
-        loss = float(outcome.total_loss)
-        if math.isfinite(loss) and weights_are_finite:
-            return outcome
+        loss = ending.total_loss
+        if math.isfinite(loss) and ending.weights_are_finite:
+            return sums, ending
         what = "The weights were no longer finite by" if math.isfinite(loss) else f"The loss became {loss} at"
         self.diverged = Diverged(f"{what} step {self.step}; lower the learning rate or clip the gradients.", self.step)
         raise self.diverged
 
-    def _scores(self, step: int, outcome: Outcome) -> Scores:
+    def _scores(self, step: int, ending: Ending) -> Scores:
         totals, speed = self._progress.report()
-        rate, norm = float(outcome.learning_rate), float(outcome.gradient_norm)
+        rate, norm = ending.learning_rate, ending.gradient_norm
         latest = {"learning_rate": rate, "gradient_norm": norm, "steps_per_second": speed}
         return Scores(step, lambda: self._objective.figures(totals) | latest)

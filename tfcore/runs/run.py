@@ -85,12 +85,11 @@ class Run:
         if self.saved_step is None:
             self._save("running")
 
-    def before_call(self) -> None:
+    def before_call(self, step: int) -> None:
         """The caller's loop body has finished, so the logs are complete up to this step: the moment to save."""
         if self._signals.pending:
             self._save("interrupted")
             self._signals.raise_pending()
-        step = self._trainer.step
         is_due = step % self.checkpoint_every == 0 if self.checkpoint_every else self._pace.is_due
         if is_due and step != self.saved_step:
             self._save("running")

@@ -1,0 +1,26 @@
+"""Loading TensorFlow in the way that suits the command's own process. The library never does this to a user's."""
+
+import importlib
+import os
+import platform
+import sys
+
+
+def load_tensorflow() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # Spares TensorFlow loading Keras, which tfcore does not use.
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+    if platform.machine() == "x86_64":
+        # TensorFlow leaves oneDNN off on older processors, where it too runs convolutions over twice as fast.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # While it loads, TensorFlow writes notices to the process's stderr whatever the log level.
+    sys.stderr.flush()
+    stderr, silence = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(silence, 2)
+        tensorflow = importlib.import_module("tensorflow")
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        os.close(silence)
+    tensorflow.get_logger().setLevel("ERROR")
