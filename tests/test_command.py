@@ -78,7 +78,7 @@ def test_resuming_takes_more_steps_and_other_intervals_but_no_other_change(capsy
         ("--steps=30", "already at step 40"),
         ("--hidden=9", "hidden was [8], now [9]"),
         ("--learning_rate=0.3", "learning_rate was"),
-        ("--data=digits", "the test inputs was"),
+        ("--data=digits", "test/inputs was"),
     ]:
         assert main([*same, "--steps=50", change]) == 1
         assert cause in capsys.readouterr().err
@@ -95,10 +95,16 @@ def test_an_edited_model_file_is_refused_but_a_new_comment_is_not(capsys):
     assert "the model's code has changed" in capsys.readouterr().err
 
 
-def test_stored_weights_can_be_evaluated():
-    assert main([*SMALL, "--run_dir=run", "--steps=20"]) == 0
-    assert main([*SMALL, "--run_dir=check", "--steps=0", "--init_from=run"]) == 0
+def test_stored_weights_are_evaluated_and_fine_tuned_only_in_the_same_net(capsys):
+    assert main([*SMALL, "--run_dir=run", "--steps=20", "--activation=tanh"]) == 0
+    assert main([*SMALL, "--run_dir=check", "--steps=0", "--init_from=run"]) == 1
+    assert "has activation tanh, and this one relu" in capsys.readouterr().err
+    same = ["images", "--flagfile=run/flags.txt", "--run_dir=check", "--init_from=run"]
+    assert main([*same, "--steps=0"]) == 0
     assert summary("check")["test"]["loss"] == summary("run")["test"]["loss"]
+    Path("run").rename("moved")
+    assert main(["images", "--flagfile=check/flags.txt", "--run_dir=check", "--epochs=2"]) == 0
+    assert summary("check")["steps"] == 12
 
 
 def test_bench_prints_a_row_for_each_batch_size(capsys):
@@ -119,7 +125,6 @@ def test_bench_prints_a_row_for_each_batch_size(capsys):
         (["--stpes=3"], "Did you mean: steps"),
         (["mnist"], "Unexpected argument"),
         (["--flagfile=absent.txt"], "absent.txt"),
-        (["--steps=3", "--epochs=1"], "both set"),
         (["--data=mnsit"], "no data at 'mnsit'"),
         (["--data=net.py"], "Cannot read net.py"),
         (["--run_dir=net.py/run"], "Cannot write"),

@@ -66,6 +66,7 @@ def test_an_npz_without_test_rows_is_split_by_class():
         ({"y_train": np.r_[LABELS[:-1], 255]}, "hold 255 in row 39"),
         ({"y_train": np.r_[LABELS[:-1], -1]}, "hold -1 in row 39"),
         ({"y_test": np.r_[LABELS[:-1], 4]}, "test labels hold 4 in row 39"),
+        ({"y_train": LABELS + 1}, "test labels hold 0 in row 0"),
         ({"y_train": LABELS * 0}, "two classes"),
         ({"y_train": LABELS[1:]}, "40 rows but the labels 39"),
         ({"y_train": LABELS.astype(object)}, "Cannot read"),

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def test_weights_load_from_a_run_and_its_pr_curves_are_right(undisturbed):
     np.testing.assert_allclose(
         tf.make_ndarray(curve.tensor_proto)[:, 30], [*counts, true[said].mean(), said[true].mean()], rtol=1e-6
     )
-    with pytest.raises(tfcore.InputError, match=r"centre was \[5\], now absent"):
+    with pytest.raises(tfcore.InputError, match=r"model/centre was \[5\], now absent"):
         tfcore.load_weights(tfcore.MLP([5, 3]), undisturbed / "checkpoints" / "step-000000025.npz")
 
 
@@ -117,8 +118,8 @@ def graph_trainer(model=Dropping, **options):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda: {"data": (DATA[0] + np.eye(203, 5), DATA[1])}, "the training inputs was"),
-        (lambda: {"data": (*DATA, np.ones(203))}, "the training weights was unset"),
+        (lambda: {"data": (DATA[0] + np.eye(203, 5), DATA[1])}, "train/inputs was"),
+        (lambda: {"data": (*DATA, np.ones(203))}, "train/weights was unset"),
         (lambda: {"batch_size": 17}, "batch_size was 16, now 17"),
         (lambda: {"settings": {"note": "other"}}, "note was <b>, now other"),
         (graph_trainer(seed=1), "seed was 0, now 1"),
@@ -192,7 +193,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(undisturbed):
     newest.write_bytes(newest.read_bytes()[:-100])
     runs = []
     run_until("run", at_report=lambda run, step: runs.append(run))
-    assert (runs[0].resumed_from, [path.name for path in runs[0].damaged_checkpoints]) == (50, [newest.name])
+    assert (runs[0].resumed_from, [newest.name in note for note in runs[0].notes]) == (50, [True])
     assert (weights("run"), lines("run")) == (weights(undisturbed), lines(undisturbed))
 
 
@@ -205,7 +206,7 @@ def test_records_of_one_step_share_a_line_and_undefined_is_null():
             run.record(sparsity=tf.constant(0.25), odd={"own": np.float32(2)})
     [line] = lines("run")
     assert (line["step"], line["sparsity"], line["odd"]["own"], line["odd"]["auc"]) == (5, 0.25, 2, None)
-    assert event_steps("run/train")["sparsity"] == [5]
+    assert event_steps("run/own")["sparsity"] == [5]
     assert "auc" not in event_steps("run/odd")
     assert "NaN" not in Path("run/summary.json").read_text()
 
@@ -239,3 +240,73 @@ def test_directories_that_are_not_ours_to_use(tmp_path):
         assert "Another process" in refusal("live")
     Path("live/run.json").write_text(json.dumps({"tfcore_format": 2}))
     assert "newer tfcore" in refusal("live")
+
+
+def test_the_loops_own_state_resumes_and_a_break_is_not_called_finished():
+    for _ in range(2):
+        trainer = small_trainer(mode="graph")
+        with tfcore.Run("run", trainer) as run:
+            for scores in [] if run.state.get("done") else trainer.train(DATA, batch_size=16, steps=99, every=10):
+                if scores.step == 10:
+                    early = trainer.state()
+                if scores.step == 40:
+                    with pytest.raises(tfcore.InputError, match="cannot go back"):
+                        trainer.restore(early)
+                    trainer.restore_weights(early)
+                    run.state |= {"done": True, "best": np.float32(0.5)}
+                    break
+        assert (summary("run")["status"], trainer.step, run.state) == ("stopped", 40, {"done": True, "best": 0.5})
+        assert (trainer.model.last.w.numpy() == early["model/last/w"]).all()
+
+
+def test_an_error_after_the_loop_loses_no_training():
+    trainer = small_trainer(mode="graph")
+    with pytest.raises(ZeroDivisionError), tfcore.Run("run", trainer):
+        print(len(train(trainer, DATA, steps=30)) / 0)
+    assert weights("run") == weights(trainer)
+
+
+def test_init_from_starts_a_run_and_nothing_overwrites_a_resumed_one(undisturbed):
+    started = run_until("run", 0, init_from=undisturbed)
+    assert started.evaluate(TEST)["loss"] == summary(undisturbed)["test"]["loss"]
+    tuned = weights(run_until("run", 20, init_from=undisturbed))
+    assert weights(run_until("run", 20, init_from=undisturbed)) == tuned
+    trainer = small_trainer(mode="graph")
+    with pytest.raises(tfcore.InputError, match="use init_from"), tfcore.Run("run", trainer):
+        tfcore.load_weights(trainer.model, undisturbed)
+        train(trainer, DATA, steps=20)
+    assert weights("run") == tuned
+
+
+def test_training_prepared_outside_the_run_is_refused():
+    trainer = small_trainer(mode="graph")
+    reports = trainer.train(DATA, batch_size=16, steps=5)
+    with pytest.raises(tfcore.InputError, match="inside the run"), tfcore.Run("run", trainer):
+        next(reports)
+
+
+def test_logs_whose_checkpoints_are_gone_are_not_wiped():
+    run_until("run", 10)
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(tfcore.InputError, match="checkpoints are gone"):
+        run_until("run", 10)
+    assert len(lines("run")) == 1
+
+
+def test_text_variables_resume_and_an_edited_update_in_a_helper_is_refused():
+    class Named(Dropping):
+        def __init__(self, decay):
+            super().__init__()
+            self.names, self.level = tf.Variable(["a", "bé"], trainable=False), tf.Variable(1.0, trainable=False)
+            self.fade = tf.function(lambda: self.level.assign(self.level * decay))
+
+        def __call__(self, x, training, seed):
+            self.fade()
+            return super().__call__(x, training, seed)
+
+    for steps in (10, 20):
+        trainer = run_until("run", steps, trainer=small_trainer(lambda: Named(0.9), mode="graph"))
+    assert trainer.model.names.numpy()[1].decode() == "bé"
+    assert trainer.model.level.numpy() == pytest.approx(0.9**20, rel=1e-5)
+    with pytest.raises(tfcore.InputError, match="the code that updates"):
+        run_until("run", 30, trainer=small_trainer(lambda: Named(0.8), mode="graph"))

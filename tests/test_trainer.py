@@ -88,7 +88,7 @@ def test_the_seed_decides_initial_weights_from_any_global_generator():
 
     first, again, other = (weights(small_trainer(FromNumpy, seed=seed)) for seed in (1, 1, 2))
     assert first == again
-    assert all(first[name] != other[name] for name in first)
+    assert all(first[name] != other[name] for name in ("model/w", "model/b"))
 
 
 def test_each_step_draws_anew_and_only_training_drops():
@@ -234,6 +234,7 @@ def changed(array, row, value):
 
 X, Y = blobs()
 STRAY = tf.Variable(1.0, name="stray")
+FIXED_STRAY = tf.Variable(1.0, trainable=False)
 
 
 @pytest.mark.parametrize(
@@ -256,6 +257,10 @@ STRAY = tf.Variable(1.0, name="stray")
         ((X[:, :4], Y), {}, "cannot take these rows"),
         ((X, Y), {"loss": lambda labels, outputs: tf.reduce_mean(outputs)}, "one value per example"),
         ((X, Y), {"loss": lambda labels, outputs: outputs[:, :1] - outputs[:, 0]}, "one value per example"),
+        ((X, Y), {"loss": lambda labels, outputs: outputs[:, 0] * FIXED_STRAY}, "neither trained nor saved"),
+        ((X, Y), {"loss": tfcore.softmax_cross_entropy}, "add the parentheses"),
+        ((X, Y), {"metrics": {"a": tfcore.accuracy}}, "add the parentheses"),
+        ((np.ma.masked_less(X, 0), Y), {}, "masked"),
         ((X, Y), {"loss": lambda labels, outputs: tf.argmax(outputs, 1)}, "No gradient"),
         ((X, Y), {"loss": lambda labels, outputs: outputs[:, 0] * STRAY}, "stray"),
     ],

@@ -1,9 +1,11 @@
 """The errors that tfcore raises on purpose. Each message is one line with the cause and the fix."""
 
+import inspect
 import itertools
 import math
 import numbers
 from collections.abc import Collection
+from typing import Any
 
 
 class InputError(ValueError):
@@ -33,6 +35,14 @@ def require_range(name: str, value: object, below: float = math.inf, *, zero: bo
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def require_callable(name: str, function: Any, *arguments: str) -> None:
+    try:
+        inspect.signature(function).bind(*arguments)
+    except TypeError:
+        fix = "if it is one of tfcore's, add the parentheses"
+        raise InputError(f"{name} must be a function of ({', '.join(arguments)}); {fix}.") from None
 
 
 def first_line(error: BaseException) -> str:

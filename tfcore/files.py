@@ -10,6 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from .errors import InputError
+
 PARTIAL = ".partial"
 
 
@@ -36,7 +38,7 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def plain(value: Any) -> Any:
-    """`value` as strict JSON would hold it: NaN and infinities become None, and unknown objects their text."""
+    """`value` as strict JSON would hold it: NaN and infinities become None."""
     if isinstance(value, Mapping):
         return {str(key): plain(part) for key, part in value.items()}
     if isinstance(value, np.ndarray | np.generic):
@@ -45,4 +47,6 @@ def plain(value: Any) -> Any:
         return [plain(part) for part in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else str(value)
+    if isinstance(value, int | str | os.PathLike | None):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    raise InputError(f"A {type(value).__name__} cannot be stored; use numbers, text, and lists or dicts of them.")

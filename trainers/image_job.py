@@ -21,7 +21,7 @@ WEIGHT_FLAGS = (
     *MODEL_FLAGS,
     *("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm", "label_smoothing", "batch_size", "seed"),
 )
-RECIPE_FLAGS = (*WEIGHT_FLAGS, "steps", "epochs", "mode", "init_from")
+RECIPE_FLAGS = (*WEIGHT_FLAGS, "steps", "epochs", "mode")
 
 
 def source(values: flags.FlagValues) -> str:
@@ -30,8 +30,6 @@ def source(values: flags.FlagValues) -> str:
 
 def load(values: flags.FlagValues) -> tuple["Images", "ImageRecipe"]:
     chosen = given(values, RECIPE_FLAGS)
-    if "steps" in chosen and "epochs" in chosen:
-        raise InputError("--steps and --epochs are both set; give one of them.")
     if "epochs" in chosen:
         chosen["steps"] = None
     # The data comes first, so that a fault in it is reported without waiting for TensorFlow to load.

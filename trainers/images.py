@@ -12,8 +12,9 @@ from absl import flags
 import tfcore
 from tfcore.engine.intervals import default_interval, next_multiple
 from tfcore.errors import Diverged, InputError
-from tfcore.files import write_text
-from tfcore.images.data import is_named
+from tfcore.files import plain, write_text
+from tfcore.images.data import Images, is_named
+from tfcore.runs.directory import stored_settings
 
 from . import image_job, user_model
 from .parsing import flagfile
@@ -37,9 +38,14 @@ def run(values: flags.FlagValues) -> None:
         trainer = recipe.trainer(images)
         train, test = tfcore.Rows(*images.train), tfcore.Rows(*images.test)
         resolved = _resolved_flags(values, recipe)
-        settings = {name: resolved[name] for name in ("preset", *image_job.WEIGHT_FLAGS) if name in resolved}
-        settings |= {"classes": images.classes} | {f"the test {name}": text for name, text in test.digests.items()}
-        kept = tfcore.Run(values.run_dir, trainer, settings=settings, checkpoint_every=values.checkpoint_every)
+        settings = _settings(resolved, images, test)
+        kept = tfcore.Run(
+            values.run_dir,
+            trainer,
+            settings=settings,
+            checkpoint_every=values.checkpoint_every,
+            init_from=resolved["init_from"],
+        )
         try:
             with kept:
                 scores = _train(kept, trainer, train, test, resolved)
@@ -80,8 +86,8 @@ def _train(run: "Run", trainer: "Trainer", train: "Rows", test: "Rows", resolved
 
 
 def _announce(run: "Run", trainer: "Trainer", rows: int, steps: int) -> None:
-    for path in run.damaged_checkpoints:
-        print(f"The checkpoint {path.name} is damaged and was set aside.")
+    for note in run.notes:
+        print(note)
     if run.resumed_from is not None:
         print(f"Resuming {run.directory} from step {run.resumed_from:,}.")
     how = {"xla": "compiled by XLA", "graph": "as a plain graph", "eager": "eagerly"}[trainer.mode]
@@ -102,11 +108,27 @@ def _resolved_flags(values: flags.FlagValues, recipe: "ImageRecipe") -> dict[str
         "preset": values.preset,
         "model": "{}:{}".format(*user_model.locate(values.model)) if values.model else None,
         **{name: getattr(recipe, name) for name in image_job.RECIPE_FLAGS if name not in unused},
-        "init_from": Path(recipe.init_from).expanduser().resolve() if recipe.init_from else None,
+        "init_from": Path(values.init_from).expanduser().resolve() if values.init_from else None,
         "log_every": log_every,
         "eval_every": values.eval_every or a_tenth,
         "checkpoint_every": values.checkpoint_every,
     }
+
+
+def _settings(resolved: dict[str, Any], images: Images, test: "Rows") -> dict[str, Any]:
+    """What must match on resuming, and all that is needed to use the weights later."""
+    settings = {name: resolved.get(name) for name in ("preset", "init_from", *image_job.WEIGHT_FLAGS)}
+    settings["model"] = resolved["model"] and resolved["model"].rpartition(":")[2]
+    settings |= {"shape": images.shape, "classes": images.classes, "brightest": images.brightest}
+    if settings["init_from"] and (source := stored_settings(settings["init_from"])):
+        # Weights of the right shapes would load into another activation, and score badly for no visible reason.
+        for name in source.keys() & {"model", "preset", *image_job.MODEL_FLAGS}:
+            if source[name] != plain(settings[name]):
+                raise InputError(
+                    f"The run in --init_from has {name} {source[name] or 'unset'}, and this one "
+                    f"{plain(settings[name]) or 'unset'}; pass the same, or start with that run's --flagfile."
+                )
+    return settings | {f"test/{name}": text for name, text in test.digests.items()}
 
 
 def _tensorboard() -> str:

@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from .parsing import Sizes
+from .parsing import Sizes, make_rivals
 
 
 def define(values: flags.FlagValues) -> None:
@@ -36,6 +36,7 @@ def define(values: flags.FlagValues) -> None:
     whole("batch_size", "rows per step (128)")
     whole("steps", "the step to train up to (20 epochs, and at least 2000 steps)", least=0)
     number("epochs", "passes over the training rows, in place of --steps")
+    make_rivals(values["steps"], values["epochs"])
     whole("seed", "decides the initial weights, the order of rows and any dropout (0)", least=0)
     text("init_from", "a run directory or checkpoint whose weights to start from")
     choice("mode", ["auto", "xla", "graph", "eager"], ": how the loop is compiled (auto)")

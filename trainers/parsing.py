@@ -16,6 +16,22 @@ class Sizes(flags.ArgumentParser):
         return tuple(map(int, parts))
 
 
+def make_rivals(first: flags.Flag, second: flags.Flag) -> None:
+    """Whichever is given later wins, so that either can override the other in a flagfile."""
+
+    def let_displace(flag: flags.Flag, rival: flags.Flag) -> None:
+        parse_own = flag.parse
+
+        def parse_and_displace(argument: str) -> None:
+            rival.unparse()
+            parse_own(argument)
+
+        flag.parse = parse_and_displace  # type: ignore[method-assign]
+
+    let_displace(first, second)
+    let_displace(second, first)
+
+
 def parse(values: flags.FlagValues, arguments: Sequence[str]) -> None:
     try:
         _, *left_over = values(["tfcore", *arguments])

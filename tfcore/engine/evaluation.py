@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..errors import require_whole
 from .graphs import trace
 from .objective import Objective, misfit
 from .rows import Batch, Rows
@@ -24,32 +25,38 @@ class Evaluation:
 
     def __init__(self, objective: Objective, eager: bool) -> None:
         self._objective, self._eager = objective, eager
-        self._functions: dict[tuple[str, int], Callable[..., Any]] = {}
+        self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def predict(self, rows: Rows, batch_size: int | None) -> Any:
-        return _joined([outputs for outputs, _ in self._calls(rows, batch_size)])
+        return _joined([outputs for outputs, _ in self._calls(rows, batch_size, ())])
 
     def evaluate(self, rows: Rows, batch_size: int | None) -> Callable[[], dict[str, Any]]:
         """Makes the pass, and returns the function that finishes its figures."""
         objective = self._objective
-        fits = len(rows) * _values_per_row(objective.sample_outputs(rows)) <= MOST_KEPT_OUTPUTS
-        keeps = fits and any(metric.exact for metric in objective.metrics.values())
+        sample = objective.sample_outputs(rows)
+        objective.check_labels(rows, sample)
+        fits = len(rows) * _values_per_row(sample) <= MOST_KEPT_OUTPUTS
+        exact = tuple(name for name, metric in objective.metrics.items() if fits and metric.exact)
         totals, parts = None, []
-        for outputs, sums in self._calls(rows, batch_size):
+        for outputs, sums in self._calls(rows, batch_size, exact):
             totals = add_on_host(totals, sums)
-            if keeps:
+            if exact:
                 parts.append(outputs)
         kept = None
-        if keeps:
+        if exact:
             counted = rows.host.weights > 0 if tf.is_tensor(rows.tensors.weights) else np.ones(len(rows), bool)
             kept = tf.nest.map_structure(lambda array: array[counted], (rows.host.labels, _joined(parts)))
         return lambda: objective.figures(totals, kept)
 
-    def _calls(self, rows: Rows, batch_size: int | None) -> Iterator[tuple[Any, Any]]:
+    def _calls(self, rows: Rows, batch_size: int | None, without: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
         if batch_size is None:
             by_memory = max(1, _MOST_INPUTS_PER_BATCH // _values_per_row(rows.tensors.inputs))
             batch_size = min(_MOST_ROWS_PER_BATCH, by_memory, 1 << (len(rows) - 1).bit_length())
-        run = self._function(rows, batch_size)
+        require_whole("batch_size", batch_size)
+        key = (rows.layout, batch_size, without)
+        if key not in self._functions:
+            self._functions[key] = self._function(rows, batch_size, without)
+        run = self._functions[key]
         by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * _values_per_row(self._objective.sample_outputs(rows)))
         span = batch_size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
         with state_kept(self._objective.model):
@@ -60,17 +67,12 @@ class Evaluation:
                 except tf.errors.InvalidArgumentError as error:
                     raise misfit(error) from error
 
-    def _function(self, rows: Rows, batch_size: int) -> Callable[..., Any]:
-        """One trace serves any number of rows."""
-        key = (rows.layout, batch_size)
-        if key not in self._functions:
-            self._functions[key] = self._make_function(rows, batch_size)
-        return self._functions[key]
-
-    def _make_function(self, rows: Rows, batch_size: int) -> Callable[..., Any]:
+    def _function(self, rows: Rows, batch_size: int, without: tuple[str, ...]) -> Callable[..., Any]:
+        """One trace serves any number of rows. It sums all the metrics but those named in `without`."""
         objective = self._objective
         has_labels = rows.has_labels
-        zeros = objective.zero_sums(rows) if has_labels else ()
+        zeros = objective.zero_sums(rows) if has_labels else {}
+        zeros = {name: part for name, part in zeros.items() if name not in without}
         sample = objective.sample_outputs(rows)
 
         def score(batch: Batch, counted: tf.Tensor, sums: Any, index: tf.Tensor) -> tuple[Any, Any]:
@@ -78,7 +80,7 @@ class Evaluation:
             outputs = objective.outputs(batch.inputs, False, -1 - index)
             if has_labels:
                 total_loss = objective.total_loss(batch, outputs, counted)
-                sums = add_on_device(sums, objective.sums(batch, outputs, total_loss, counted))
+                sums = add_on_device(sums, objective.sums(batch, outputs, total_loss, counted, without))
             return tf.nest.flatten(outputs), sums
 
         def run(data: Batch, start: tf.Tensor, stop: tf.Tensor) -> tuple[Any, Any]:

@@ -16,7 +16,7 @@ _COUNTERS = ("token", "shared_name", "debug_name")
 @functools.cache
 def toolchain() -> str:
     """Identifies the code that does the tracing. Digests from different toolchains cannot be compared."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
     return _digest([tf.__version__, *sources])
 
 
@@ -32,12 +32,8 @@ def step_digests(traced: Any, variables: Mapping[str, tf.Variable]) -> dict[str,
             leaves[inside.op.name] = _digest([tf.io.serialize_tensor(outside).numpy()])
     functions = {function.signature.name: function for function in graph.library.function}
     digests = _node_digests(graph.node, leaves, functions)
-    writes = [digests[node.name] for node in graph.node if node.op.startswith(("Assign", "ResourceScatter"))]
-    return {
-        "the model's code": digests["outputs"],
-        "the loss's code": digests["total_loss"],
-        "the code that updates variables": _digest(sorted(writes)),
-    }
+    writes = [digests[node.name] for node in graph.node if _writes(node, functions)]
+    return {"model": digests["outputs"], "loss": digests["total_loss"], "update": _digest(sorted(writes))}
 
 
 def moments(variables: Iterable[tf.Variable]) -> list[float]:
@@ -64,14 +60,26 @@ def _node_digests(nodes: Iterable[Any], leaves: dict[str, str], functions: Mappi
     return digests
 
 
+def _called(attribute: Any, functions: Mapping[str, Any]) -> list[Any]:
+    return [functions[call.name] for call in ([attribute.func] if attribute.HasField("func") else attribute.list.func)]
+
+
+def _writes(node: Any, functions: Mapping[str, Any]) -> bool:
+    called = [function for attribute in node.attr.values() for function in _called(attribute, functions)]
+    inner = (_writes(inner_node, functions) for function in called for inner_node in function.node_def)
+    return node.op.startswith(("Assign", "ResourceScatter")) or any(inner)
+
+
 def _attribute(value: Any, functions: Mapping[str, Any]) -> bytes | str:
-    called = [value.func] if value.HasField("func") else value.list.func
+    called = _called(value, functions)
     if not called:
         return value.SerializeToString(deterministic=True)
     parts: list[str] = []
-    for function in (functions[call.name] for call in called):
+    for function in called:
         arguments = {argument.name: str(index) for index, argument in enumerate(function.signature.input_arg)}
-        parts += sorted(_node_digests(function.node_def, arguments, functions).values())
+        digests = _node_digests(function.node_def, arguments, functions)
+        results = [function.ret[result.name].partition(":") for result in function.signature.output_arg]
+        parts += [*sorted(digests.values()), *(digests[source] + port for source, _, port in results)]
     return _digest(parts)
 
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ..errors import InputError, require_choice, require_whole
 
 _ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
-_FEW_INPUTS, _FEW_OUTPUTS = 3, 16
+_FEW_INPUTS, _FEW_RESULTS = 3, 2048
 
 
 class Dense(tf.Module):
@@ -36,7 +36,7 @@ class Dense(tf.Module):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         if x.shape[-1] not in (None, self.w.shape[1]):
             raise InputError(f"A layer made for {self.w.shape[1]} inputs got {x.shape[-1]}; the sizes must match.")
-        with self.name_scope:
+        with tf.name_scope("dense"):
             x = tf.nn.bias_add(_times_transposed(tf.cast(x, self.w.dtype), self.w), self.b)
             return _ACTIVATIONS[self.activation](x) if self.activation else x
 
@@ -65,13 +65,14 @@ def _times_transposed(x: tf.Tensor, w: tf.Variable) -> tf.Tensor:
     if inputs <= _FEW_INPUTS:
         columns = zip(tf.split(x, inputs, axis=-1), tf.unstack(w, axis=1), strict=True)
         return functools.reduce(tf.add, (feature * weights for feature, weights in columns))
-    if outputs <= _FEW_OUTPUTS and x.shape.rank == 2 and x.shape[0] is not None and not tf.executing_eagerly():
-        return _product_with_few_outputs(x, tf.convert_to_tensor(w))
+    rows = x.shape[0] if x.shape.rank == 2 and not tf.executing_eagerly() else None
+    if rows and rows * outputs <= _FEW_RESULTS:
+        return _product_with_few_results(x, tf.convert_to_tensor(w))
     return tf.matmul(x, w, transpose_b=True)
 
 
 @tf.custom_gradient
-def _product_with_few_outputs(x: tf.Tensor, w: tf.Tensor) -> Any:
+def _product_with_few_results(x: tf.Tensor, w: tf.Tensor) -> Any:
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         # A transpose that XLA cannot fold into the product, which it would then leave to a slower library.
         places = np.arange(upstream.shape.num_elements()).reshape(upstream.shape).T

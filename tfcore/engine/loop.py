@@ -34,6 +34,7 @@ class Loop:
 
     def __init__(self, step: Step, counter: tf.Variable, rows: Rows, batch_size: int, zeros: Any, mode: str) -> None:
         self._step, self._counter, self._batch_size, self._zeros = step, counter, batch_size, zeros
+        self.variables = step.variables
         self._fetch = 1
         if batch_size * step.weight_count <= _LITTLE_WORK:
             batch_bytes = batch_size * sum(array[:1].nbytes for array in tf.nest.flatten(rows.host))
@@ -83,12 +84,14 @@ class Loop:
     def _trace_step(self, may_fail: bool) -> Any:
         whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self._zeros)
         try:
-            return trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
+            traced = trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
         except Exception as error:
             # Code that is being debugged may call .numpy() and so be impossible to trace.
             if may_fail and not isinstance(error, InputError):
                 return None
             raise
+        self._step.refuse_strays(traced.variables)
+        return traced
 
     def _steps(self, step: Callable[..., Outcome], order: tf.Tensor, limits: tf.Tensor, *flat: tf.Tensor) -> list[Any]:
         data, sums = tf.nest.pack_sequence_as((self._batch_specs, self._zeros), flat)

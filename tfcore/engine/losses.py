@@ -17,6 +17,7 @@ from .labels import (
     is_one_hot,
     output_width,
 )
+from .mistakes import refuse_probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +37,7 @@ def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
     require_range("label_smoothing", label_smoothing, below=1)
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        refuse_probabilities(logits)
         classes = logits.shape[1]
         targets = labels if is_one_hot(labels) else tf.one_hot(class_ids(labels, classes), classes)
         targets = tf.cast(targets, logits.dtype)
@@ -58,6 +60,7 @@ def sigmoid_cross_entropy() -> Loss:
     """For one logit per row and labels from 0 to 1. Several logits are separate yes/no questions, averaged."""
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        refuse_probabilities(logits)
         targets = tf.cast(as_columns(labels), logits.dtype)
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, as_columns(logits)), axis=1)
 

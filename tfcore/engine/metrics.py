@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..errors import InputError
+from ..errors import InputError, require_callable
 from .labels import LabelCheck, as_columns, check_classes, class_ids, first_largest
 from .sums import count, tally
 
@@ -47,6 +47,7 @@ def ratio(totals: tuple[Any, Any]) -> float:
 
 def mean(per_example: Callable[[Any, Any], tf.Tensor]) -> Metric:
     """The mean over rows of `per_example(labels, outputs)`. Bools and integers are summed exactly."""
+    require_callable("A metric", per_example, "labels", "outputs")
 
     def sums(labels: Any, outputs: Any, counted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         values = one_per_row(per_example(labels, outputs), counted.shape[0], "A metric")

@@ -1,7 +1,7 @@
 """A model with its loss and metrics: what training and evaluation both compute on a batch."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -11,6 +11,7 @@ from . import sums
 from .auc import auc
 from .losses import Loss
 from .metrics import Metric, accuracy, mean, one_per_row, ratio
+from .mistakes import refuse_broadcast
 from .rows import Batch, Rows
 from .variables import state_kept
 
@@ -28,19 +29,21 @@ class Objective:
     ) -> None:
         if not isinstance(metrics, Mapping | None) or any(name in _RESERVED for name in metrics or {}):
             raise InputError(f"metrics must be a dict from names to metrics, with no name in {', '.join(_RESERVED)}.")
-        self.model, self.loss, self._encode, self._seed = model, loss, encode, seed
+        self.model, self.loss, self._encode, self.seed = model, loss, encode, seed
         self._has_default_metrics = metrics is None
         self.metrics = {name: m if isinstance(m, Metric) else mean(m) for name, m in (metrics or {}).items()}
-        parameters = inspect.signature(model.__call__).parameters
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        self._options = [name for name in ("training", "seed") if takes_any or name in parameters]
+        self._options = _options_taken(model)
+        self.forget_trials()
+
+    def forget_trials(self) -> None:
         self._sample_outputs: dict[str, Any] = {}
         self._zero_sums: dict[str, Any] = {}
 
     def outputs(self, inputs: Any, training: bool, step: Any) -> Any:
         """The model's outputs. Its seed is `[the run's seed, step]`."""
-        options = {"training": training, "seed": tf.stack([tf.constant(self._seed, tf.int64), tf.cast(step, tf.int64)])}
         with tf.name_scope("model"):
+            seed = tf.stack([tf.constant(self.seed, tf.int64), tf.cast(step, tf.int64)])
+            options = {"training": training, "is_training": training, "seed": seed}
             inputs = self._encode(inputs) if self._encode else inputs
             return self.model(inputs, **{name: options[name] for name in self._options})
 
@@ -53,13 +56,15 @@ class Objective:
                 losses = tf.math.multiply_no_nan(losses, batch.weights)
             return tf.reduce_sum(losses if counted is None else tf.where(counted, losses, 0.0))
 
-    def sums(self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: tf.Tensor | None = None) -> Any:
-        with tf.name_scope("metrics"):
-            counted = tf.ones([batch.size], tf.bool) if counted is None else counted
-            weights = tf.cast(counted, tf.float32) * (batch.weights if tf.is_tensor(batch.weights) else 1.0)
-            counted = weights > 0
-            own = {name: metric.sums(batch.labels, outputs, counted) for name, metric in self.metrics.items()}
-            return {"loss": (total_loss, tf.reduce_sum(weights)), "rows": sums.count(counted), **own}
+    def sums(
+        self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
+    ) -> Any:
+        counted = tf.ones([batch.size], tf.bool) if counted is None else counted
+        weights = tf.cast(counted, tf.float32) * (batch.weights if tf.is_tensor(batch.weights) else 1.0)
+        counted = weights > 0
+        own = {name: m.sums(batch.labels, outputs, counted) for name, m in self.metrics.items() if name not in without}
+        refuse_broadcast(batch.labels, outputs)
+        return {"loss": (total_loss, tf.reduce_sum(weights)), "rows": sums.count(counted), **own}
 
     def figures(self, totals: Any, kept: tuple[Any, Any] | None = None) -> dict[str, Any]:
         """Finishes the metrics. `kept` is the labels and outputs of every counted row, if they are at hand."""
@@ -115,3 +120,15 @@ def _check_outputs(outputs: Any, rows: int) -> None:
         if not tf.is_tensor(part) or part.shape[:1] != [rows]:
             found = f"shape {part.shape}" if tf.is_tensor(part) else f"a {type(part).__name__}"
             raise InputError(f"The model returned {found} for {rows} rows; return tensors with one row per example.")
+
+
+def _options_taken(model: tf.Module) -> list[str]:
+    signature = inspect.signature(model.__call__)
+    options = [name for name in ("training", "is_training", "seed") if name in signature.parameters]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
+        options = list({*options, "training", "seed"})
+    try:
+        signature.bind("inputs", **dict.fromkeys(options))
+    except TypeError as error:
+        raise InputError(f"The model's __call__ may take only the inputs, `training` and `seed` ({error}).") from None
+    return options

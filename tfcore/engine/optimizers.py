@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ..errors import require_range
+from ..errors import require_callable, require_range
 from .schedules import Schedule, constant
 
 Rate = float | Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -31,7 +31,9 @@ class Optimizer:
     clip_norm: float | None = None
 
     def __post_init__(self) -> None:
-        if not callable(self.learning_rate):
+        if callable(self.learning_rate):
+            require_callable("A schedule", self.learning_rate, "step", "steps")
+        else:
             require_range("learning_rate", self.learning_rate)
         require_range("weight_decay", self.weight_decay)
         if self.clip_norm is not None:
@@ -64,6 +66,8 @@ class Optimizer:
             if self.weight_decay and variable.shape.rank >= 2:
                 direction += self.weight_decay * variable
             variable.assign_sub(tf.cast(rate, variable.dtype) * direction, read_value=False)
+            if variable.constraint:
+                variable.assign(variable.constraint(variable.read_value()), read_value=False)
         return rate
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import tensorflow as tf
 from ..errors import InputError
 from .nests import by_path
 
-# Wider integer inputs are sequences or images, where one range serves every column.
+# Wider inputs are sequences or images, where one range serves every column.
 _MOST_PROBED_COLUMNS = 64
 
 
@@ -74,15 +75,14 @@ class Rows:
         return {name: f"{list(array.shape)} {_digest(array)}" for name, array in by_path(self.host).items()}
 
     def extreme_rows(self) -> list[int]:
-        """Rows that hold the least and the greatest of every integer column: if these index safely, all do."""
+        """Rows that hold the least and the greatest of every column: if these index safely, all do."""
         rows = {0, len(self) - 1}
         for array in tf.nest.flatten(self.host):
-            if array.dtype.kind in "iu":
-                table = array.reshape(len(self), -1)
-                if table.shape[1] <= _MOST_PROBED_COLUMNS:
-                    rows.update(table.argmin(axis=0), table.argmax(axis=0))
-                else:
-                    rows.update([table.min(axis=1).argmin(), table.max(axis=1).argmax()])
+            table = array.reshape(len(self), -1)
+            if array.dtype.kind in "iuf" and table.shape[1] <= _MOST_PROBED_COLUMNS:
+                rows.update(row for column in table.T for row in (column.argmin(), column.argmax()))
+            elif array.dtype.kind in "iuf":
+                rows.update([table.min(axis=1).argmin(), table.max(axis=1).argmax()])
         return sorted(map(int, rows))
 
 
@@ -91,14 +91,18 @@ def _checked_arrays(value: Any, name: str) -> Any:
         return {key: _checked_arrays(part, f"{name}/{key}") for key, part in value.items()}
     if isinstance(value, tuple):
         return tuple(_checked_arrays(part, f"{name}/{index}") for index, part in enumerate(value))
+    if np.ma.is_masked(value):
+        raise InputError(f"The {name} have masked values; fill them or drop those rows.")
     try:
         array = np.asarray(value)
     except ValueError:
         raise InputError(f"The rows of the {name} differ in length; pad them to one shape.") from None
     if array.ndim == 0 or array.size == 0:
-        raise InputError(f"The {name} hold no rows; pass an array with one row per example.")
+        raise InputError(f"The {name} hold no rows that NumPy can see; pass a dense array with one row per example.")
     if array.dtype.kind in "OSU" and all(isinstance(cell, str | bytes) for cell in array.flat):
         return array
+    if array.dtype == object and all(isinstance(cell, numbers.Integral) for cell in array.flat):
+        return array.astype(np.int64)
     if array.dtype.kind == "b":
         return array
     if array.dtype.kind in "iu":

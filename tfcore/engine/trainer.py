@@ -3,16 +3,17 @@
 import functools
 import math
 import time
+import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 import tqdm
 
-from ..errors import Diverged, InputError, require_choice, require_range, require_whole
+from ..errors import Diverged, InputError, require_callable, require_choice, require_range, require_whole
 from . import fingerprint
-from .evaluation import Evaluation
 from .intervals import count_steps, default_interval, next_multiple
 from .loop import Ending, Loop
 from .losses import Loss, cross_entropy
@@ -20,21 +21,13 @@ from .metrics import Metric
 from .objective import Objective, misfit
 from .optimizers import Optimizer
 from .order import Order
+from .plan import Keeper, Plan
+from .programs import Programs
 from .progress import Progress
 from .rows import Rows
 from .scores import Scores
-from .step import Step
-from .variables import assign, named_variables, seeded
-
-
-class Keeper(Protocol):
-    """What a Trainer needs from the run directory that keeps it."""
-
-    checkpoint_every: int | None
-
-    def before_training(self, rows: Rows, batch_size: int, loop: Loop) -> None: ...
-
-    def before_call(self, step: int) -> None: ...
+from .state import State
+from .variables import seeded
 
 
 class Trainer:
@@ -70,18 +63,16 @@ class Trainer:
         require_range("seed", seed, below=2**31)
         if not isinstance(optimizer, Optimizer):
             raise InputError(f"optimizer must come from tfcore.sgd, momentum or adam, not be {optimizer!r}.")
+        if loss is not None:
+            require_callable("The loss", loss, "labels", "outputs")
         self.optimizer, self.seed = optimizer, int(seed)
-        self._source, self._reduction, self._mode = model, reduction, mode
+        self._source, self._reduction = model, reduction
         self.model = self._build_model()
         self.initial_moments = fingerprint.moments(self.model.variables)
         loss = cross_entropy() if loss is None else loss if isinstance(loss, Loss) else Loss(loss)
         self._objective = Objective(self.model, encode, loss, metrics, self.seed)
-        self._evaluation = Evaluation(self._objective, eager=mode == "eager")
-        self._counter = tf.Variable(0, trainable=False, dtype=tf.int64)
-        self._progress = Progress()
-        self._step: Step | None = None
-        self._loops: dict[tuple[str, int, int], Loop] = {}
-        self._unassigned: dict[str, np.ndarray] = {}
+        self._state, self._progress = State(self.model, optimizer.slots), Progress()
+        self._programs = Programs(self._objective, optimizer, reduction, self._state, mode)
         self.mode, self.mode_reason = mode, ""
         self.compile_seconds = 0.0
         self.diverged: Diverged | None = None
@@ -90,7 +81,7 @@ class Trainer:
     @property
     def step(self) -> int:
         """How many updates the weights have had."""
-        return int(self._counter.value().numpy())
+        return int(self._state.counter.value().numpy())
 
     @property
     def steps_per_second(self) -> float:
@@ -118,29 +109,24 @@ class Trainer:
         intervals = [default_interval(steps)] if every is None else np.atleast_1d(every).tolist()
         for interval in intervals:
             require_whole("every", interval)
-        started = time.perf_counter()
-        loop = self._loop(rows, int(batch_size))
-        loop.compile(rows)
-        self.compile_seconds += time.perf_counter() - started
-        self.mode, self.mode_reason = loop.mode, loop.reason
-        if self.keeper:
-            self.keeper.before_training(rows, int(batch_size), loop)
-        self._assign_restored()
-        self._progress.begin(self._objective.zero_sums(rows))
-        return self._reports(loop, rows, Order(len(rows), batch_size, self.seed), steps, intervals, progress_bar)
+        plan = Plan(rows, int(batch_size), steps, intervals, self.keeper)
+        reports = self._reports(plan, self._prepare(plan), progress_bar)
+        if self.step < steps:
+            message = "Nothing was trained: iterate over what train() returns, as in `for scores in ...`."
+            plan.reminder = weakref.finalize(reports, warnings.warn, message, RuntimeWarning)
+        return reports
 
     def evaluate(self, data: Any, *, batch_size: int | None = None) -> Scores:
         """Scores every row once and changes no state."""
         rows = Rows.of(data)
-        self._prepare_pass(rows, batch_size)
-        self._objective.check_labels(rows, self._objective.sample_outputs(rows))
-        return Scores(self.step, self._evaluation.evaluate(rows, batch_size))
+        with self._programs.evaluation(rows) as evaluation:
+            return Scores(self.step, evaluation.evaluate(rows, batch_size))
 
     def predict(self, inputs: Any, *, batch_size: int | None = None) -> Any:
         """The model's outputs for each row, as NumPy arrays."""
         rows = Rows(inputs)
-        self._prepare_pass(rows, batch_size)
-        return self._evaluation.predict(rows, batch_size)
+        with self._programs.evaluation(rows) as evaluation:
+            return evaluation.predict(rows, batch_size)
 
     def settings(self) -> dict[str, Any]:
         """The arguments that shape the weights."""
@@ -162,25 +148,19 @@ class Trainer:
 
     def state(self) -> dict[str, np.ndarray]:
         """All that training needs in order to go on exactly, as copies. `restore` takes it back."""
-        variables = {name: variable.numpy() for name, variable in self.variables().items()}
-        return {"step": np.array(self.step)} | self._progress.state() | variables | self._unassigned
+        return {"step": np.array(self.step)} | self._progress.state() | self._state.values()
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        stored = {name: value for name, value in state.items() if name.startswith(("model/", "optimizer/"))}
-        variables = self.variables()
-        # Slots, and variables that the model makes on its first call, may not exist until there is data.
-        ready = stored if self._step else {name: value for name, value in stored.items() if name in variables}
-        assign(variables, ready)
-        self._unassigned = {name: value for name, value in stored.items() if name not in ready}
-        self._counter.assign(state["step"])
+        if self.keeper:
+            raise InputError("A run's step cannot go back; restore only the weights, with restore_weights.")
+        self._state.restore(state, ("model/", "optimizer/"))
+        self._state.counter.assign(state["step"])
         self._progress.restore(state)
         self.diverged = None
 
-    def variables(self) -> dict[str, tf.Variable]:
-        """The model's and the optimizer's variables, under their names in a checkpoint."""
-        if self._step:
-            return self._step.variables
-        return {f"model/{name}": variable for name, variable in named_variables(self.model).items()}
+    def restore_weights(self, state: Mapping[str, np.ndarray]) -> None:
+        """Sets the model's variables from an earlier `state()`, and leaves the step and the optimizer as they are."""
+        self._state.restore(state, ("model/",))
 
     def _build_model(self) -> tf.Module:
         model = self._source
@@ -191,73 +171,60 @@ class Trainer:
             raise InputError(f"The model must be a tf.Module with a __call__ method, not {type(model).__name__}.")
         return model
 
-    def _try_out(self, rows: Rows) -> None:
-        if self._step:
-            self._objective.try_out(rows)
-            return
-        existing = set(self.variables())
-        with seeded(self.seed):
-            self._objective.try_out(rows)
-        self._step = Step(self._objective, self.optimizer, self._reduction)
-        if self._unassigned:
-            self._unassigned |= {name: self._step.variables[name].numpy() for name in existing}
+    def _prepare(self, plan: Plan) -> Loop:
+        started = time.perf_counter()
+        loop = self._programs.loop(plan.rows, plan.batch_size)
+        self.compile_seconds += time.perf_counter() - started
+        self.mode, self.mode_reason = loop.mode, loop.reason
+        self._state.finish_restoring()
+        self._progress.begin(self._objective.zero_sums(plan.rows))
+        if plan.keeper:
+            plan.keeper.before_training(plan, loop)
+        return loop
 
-    def _assign_restored(self) -> None:
-        if self._unassigned:
-            assign(self.variables(), self._unassigned)
-            self._unassigned = {}
-
-    def _prepare_pass(self, rows: Rows, batch_size: int | None) -> None:
-        if batch_size is not None:
-            require_whole("batch_size", batch_size)
-        if not self._objective.has_tried(rows):
-            self._try_out(rows)
-        self._assign_restored()
-
-    def _loop(self, rows: Rows, batch_size: int) -> Loop:
-        self._try_out(rows)
-        assert self._step is not None
-        key = (rows.layout, len(rows), batch_size)
-        if key not in self._loops:
-            zeros = self._objective.zero_sums(rows)
-            self._loops[key] = Loop(self._step, self._counter, rows, batch_size, zeros, self._mode)
-        return self._loops[key]
-
-    def _reports(
-        self, loop: Loop, rows: Rows, order: Order, steps: int, intervals: list[int], progress_bar: bool
-    ) -> Iterator[Scores]:
-        progress = self._progress
-        window_from = functools.lru_cache(1)(lambda first: tf.constant(order.batches(first, loop.window)))
+    def _reports(self, plan: Plan, loop: Loop, progress_bar: bool) -> Iterator[Scores]:
+        if plan.reminder:
+            plan.reminder.detach()
+        progress, order = self._progress, Order(len(plan.rows), plan.batch_size, self.seed)
+        window = functools.lru_cache(1)(lambda first, steps: tf.constant(order.batches(first, steps)))
         hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
-        with tqdm.tqdm(total=steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
-            while (step := self.step) < steps:
-                if self.diverged:
-                    raise self.diverged
-                report_at = min([steps, *(next_multiple(step, interval) for interval in intervals)])
-                window_end = next_multiple(step, loop.window)
-                stop = min(report_at, window_end, step + progress.steps_per_call)
-                if self.keeper:
-                    self.keeper.before_call(step)
-                    stop = min(stop, next_multiple(step, self.keeper.checkpoint_every or steps))
+        with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
+            while (step := self._checked_step(plan)) < plan.steps:
+                if self._programs.are_stale():
+                    loop = self._prepare(plan)
+                if plan.keeper:
+                    plan.keeper.before_call(step)
+                report_at, window_end = plan.next_report(step), next_multiple(step, loop.window)
+                stop = min(report_at, plan.next_checkpoint(step), window_end, step + progress.steps_per_call)
                 started = time.perf_counter()
-                sums, ending = self._call(loop, rows, window_from(window_end - loop.window), stop, steps)
+                sums, ending = self._call(loop, plan, window(window_end - loop.window, loop.window), stop)
                 progress.add_call(sums, stop - step, time.perf_counter() - started)
                 bar.update(stop - step)
                 if stop in (report_at, window_end):
                     progress.move_to_host()
                 if stop == report_at:
                     yield self._scores(stop, ending)
+        if plan.keeper:
+            plan.keeper.after_training()
 
-    def _call(self, loop: Loop, rows: Rows, order: tf.Tensor, stop: int, steps: int) -> tuple[Any, Ending]:
+    def _checked_step(self, plan: Plan) -> int:
+        if self.diverged:
+            raise self.diverged
+        if plan.keeper is not self.keeper:
+            raise InputError("Call train() and iterate over it inside the run's `with` block.")
+        return self.step
+
+    def _call(self, loop: Loop, plan: Plan, order: tf.Tensor, stop: int) -> tuple[Any, Ending]:
         try:
-            sums, ending = loop(rows, order, self._progress.carried, stop, steps)
+            sums, ending = loop(plan.rows, order, self._progress.carried, stop, plan.steps)
         except tf.errors.InvalidArgumentError as error:
             raise misfit(error) from error
         loss = ending.total_loss
         if math.isfinite(loss) and ending.weights_are_finite:
             return sums, ending
         what = "The weights were no longer finite by" if math.isfinite(loss) else f"The loss became {loss} at"
-        self.diverged = Diverged(f"{what} step {self.step}; lower the learning rate or clip the gradients.", self.step)
+        fix = "start a new run with a lower learning rate or with clipping"
+        self.diverged = Diverged(f"{what} step {self.step}; {fix}.", self.step)
         raise self.diverged
 
     def _scores(self, step: int, ending: Ending) -> Scores:

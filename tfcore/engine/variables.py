@@ -1,8 +1,10 @@
 """A model's variables: making them repeatably, naming them, and setting them from stored values."""
 
 import contextlib
+import dataclasses
 import random
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -32,8 +34,23 @@ def named_variables(module: tf.Module) -> dict[str, tf.Variable]:
     return dict(found.values())
 
 
-def assign(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]) -> None:
-    """Sets all of `variables` or, if names or shapes differ from those of `values`, none."""
+@dataclasses.dataclass
+class _Held:
+    """Compares by identity, and keeps the object alive so that no other can take its id."""
+
+    identity: int
+    held: Any = dataclasses.field(compare=False)
+
+
+def attributes(module: tf.Module) -> list[Any]:
+    """The module's plain values, and which other objects it holds. It differs after either is replaced."""
+    return [
+        (path, repr(leaf) if isinstance(leaf, int | float | str | None) else _Held(id(leaf), leaf))
+        for path, leaf in module._flatten(with_path=True)
+    ]
+
+
+def refuse_other_shapes(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]) -> None:
     now = {name: str(variable.shape.as_list()) for name, variable in variables.items()}
     stored = {name: str(list(value.shape)) for name, value in values.items()}
     changes = [
@@ -43,6 +60,11 @@ def assign(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray
     ]
     if changes:
         raise InputError(f"The model differs from the stored one: {'; '.join(changes[:3])}. Use the same model.")
+
+
+def assign(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]) -> None:
+    """Sets all of `variables` or, if names or shapes differ from those of `values`, none."""
+    refuse_other_shapes(variables, values)
     for name, variable in variables.items():
         value = values[name]
         # NumPy's files keep bfloat16 as bare bytes.

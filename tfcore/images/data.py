@@ -49,10 +49,10 @@ def load_images(source: str | os.PathLike[str] = "digits") -> Images:
     if (train[0].dtype.kind == "f") != (test[0].dtype.kind == "f"):
         types = f"{train[0].dtype} and {test[0].dtype}"
         raise InputError(f"{source}: the training and test images are {types}; store both on the same scale and type.")
-    if test[1].max() >= classes:
+    if (unseen := ~np.isin(test[1], train[1])).any():
         raise InputError(
-            f"{source}: the test labels hold {test[1].max()} in row {test[1].argmax()}, "
-            f"but the training classes run from 0 to {classes - 1}; correct or drop that row."
+            f"{source}: the test labels hold {test[1][unseen.argmax()]} in row {unseen.argmax()}, but the training "
+            f"classes run from {train[1].min()} to {classes - 1}; number both alike, or drop that row."
         )
     return Images(train, test, classes, max(float(train[0].max()), -float(train[0].min())) or 1.0)
 
@@ -89,7 +89,9 @@ def _read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def _checked(pixels: np.ndarray, labels: np.ndarray, which: str) -> Split:
-    if pixels.dtype.kind not in "biuf" or not 2 <= pixels.ndim <= 4 or not pixels.size:
+    if not pixels.size:
+        raise InputError(f"{which} images are empty; store at least one row.")
+    if pixels.dtype.kind not in "biuf" or not 2 <= pixels.ndim <= 4:
         raise InputError(f"{which} images are {pixels.dtype} {pixels.shape}; store numbers, [rows, height, width].")
     if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)

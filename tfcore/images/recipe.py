@@ -13,7 +13,6 @@ from ..engine.layers import MLP
 from ..engine.losses import softmax_cross_entropy
 from ..engine.trainer import Trainer
 from ..errors import InputError, require_choice, require_whole
-from ..runs.checkpoints import load_weights
 from .data import Images
 
 _OPTIMIZERS: dict[str, tuple[Callable[..., optimizers.Optimizer], float]] = {
@@ -34,9 +33,9 @@ def mlp(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activatio
 
 
 def screencast_net(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activation: str) -> MLP:
-    """The lesson's net: biases start at 0.1, and the logits go through the activation too."""
+    """The lesson's net: biases start at 0.1, and the logits go through a ReLU."""
     net = mlp(shape, classes, hidden, activation)
-    net.layers[-1].activation = activation
+    net.layers[-1].activation = "relu"
     for layer in net.layers:
         layer.b.assign(tf.fill(layer.b.shape, 0.1))
     return net
@@ -61,7 +60,6 @@ class ImageRecipe:
     epochs: float | None = None
     seed: int = 0
     mode: str = "auto"
-    init_from: str | None = None
 
     @classmethod
     def screencast(cls) -> "ImageRecipe":
@@ -116,7 +114,4 @@ class ImageRecipe:
             inspect.signature(self.model).bind(**arguments)
         except TypeError as error:
             raise InputError(f"The model is {error}; give it a default, or use {', '.join(offered)}.") from None
-        model = self.model(**arguments)
-        if self.init_from and isinstance(model, tf.Module):
-            load_weights(model, self.init_from)
-        return model
+        return self.model(**arguments)

@@ -45,14 +45,21 @@ def read(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is not a whole checkpoint ({first_line(error)}); use another one.") from error
 
 
-def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
-    """Sets `model`'s variables from a checkpoint file, or from the newest checkpoint of a run directory."""
+def find(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """The checkpoint in the file `source`, or the newest one of the run directory `source`."""
     path = Path(source).expanduser()
     arrays = read(path) if path.is_file() else newest(path)[0]
-    weights = {name.removeprefix("model/"): a for name, a in (arrays or {}).items() if name.startswith("model/")}
-    if not weights:
+    if not any(name.startswith("model/") for name in arrays or {}):
         raise InputError(f"There is no checkpoint at {path}; name a run directory or a file in its {FOLDER} folder.")
-    assign(named_variables(model), weights)
+    return arrays or {}
+
+
+def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
+    """Sets `model`'s variables from a checkpoint file, or from the newest checkpoint of a run directory."""
+    variables = {f"model/{name}": variable for name, variable in named_variables(model).items()}
+    if not variables:
+        raise InputError("The model has no variables yet; if it makes them on its first call, call it once first.")
+    assign(variables, {name: array for name, array in find(source).items() if name.startswith("model/")})
 
 
 def _newest_first(run_directory: Path) -> list[Path]:

@@ -57,6 +57,12 @@ def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
     write_json(path / _MANIFEST, manifest)
 
 
+def stored_settings(source: Path) -> dict[str, Any]:
+    """Of a run directory or of one of its checkpoints. Empty for a checkpoint that has been moved out of its run."""
+    path = source.resolve().parent.parent if source.is_file() else source
+    return _read_manifest(path).get("settings", {}) if (path / _MANIFEST).is_file() else {}
+
+
 def remove_if_unused(path: Path) -> None:
     if {entry.name for entry in path.iterdir()} <= {_MANIFEST, _LOCK}:
         (path / _MANIFEST).unlink(missing_ok=True)

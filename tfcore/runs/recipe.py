@@ -6,23 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from ..engine import fingerprint
 from ..engine.loop import Loop
-from ..engine.rows import Rows
+from ..engine.plan import Plan
 from ..engine.trainer import Trainer
 from ..errors import InputError
 from ..files import plain
 
+_CODE = {"model": "the model's code", "loss": "the loss's code", "update": "the code that updates variables"}
 
-def describe(trainer: Trainer, rows: Rows, batch_size: int, loop: Loop) -> dict[str, Any]:
+
+def describe(trainer: Trainer, plan: Plan, loop: Loop) -> dict[str, Any]:
     """The parts that are known only once training is about to start."""
-    digests = fingerprint.step_digests(loop.traced_step, trainer.variables()) if loop.traced_step else {}
     return {
-        "data": {"batch_size": batch_size} | {f"the training {name}": text for name, text in rows.digests.items()},
+        "data": {"batch_size": plan.batch_size} | {f"train/{name}": text for name, text in plan.rows.digests.items()},
         "code": {
             "toolchain": fingerprint.toolchain(),
-            "digests": digests,
+            "tensorflow": tf.__version__,
+            "numpy": np.__version__,
+            "digests": fingerprint.step_digests(loop.traced_step, loop.variables) if loop.traced_step else {},
             "mode": loop.mode,
             "initial_moments": trainer.initial_moments,
         },
@@ -42,15 +46,10 @@ def refuse_other_values(directory: Path, stored: Mapping[str, Any] | None, curre
         raise _refusal(directory, "; ".join(changes))
 
 
-def refuse_other_code(
-    directory: Path, stored: Mapping[str, Any] | None, current: Mapping[str, Any], trainer: Trainer
-) -> None:
-    # Another release may trace the same model to other ops, and must still be able to resume the run.
-    if stored is None or stored["toolchain"] != current["toolchain"]:
-        return
+def refuse_other_code(directory: Path, stored: Mapping[str, Any], current: Mapping[str, Any], trainer: Trainer) -> None:
     for name, digest in current["digests"].items():
         if stored["digests"].get(name, digest) != digest:
-            raise _refusal(directory, f"{name} has changed")
+            raise _refusal(directory, f"{_CODE[name]} has changed")
     refuse_other_values(directory, {"mode": stored["mode"]}, {"mode": current["mode"]})
     before, now = stored["initial_moments"], current["initial_moments"]
     is_same_start = len(before) == len(now) and np.allclose(before, now, rtol=1e-5, atol=1e-4)

@@ -16,9 +16,9 @@ from . import checkpoints, events
 from .logs import Logs
 from .pace import Pace
 
-# Events that belong to no group of scores go beside the training scores.
-MAIN_GROUP = "train"
-_RESERVED = ("step", "steps", "steps_per_second", "compile_seconds", "mode", "status", checkpoints.FOLDER)
+# The graph and the weights go beside the training scores. Single numbers go apart, so that none hides a score.
+MAIN_GROUP, _LOOSE_GROUP = "train", "own"
+_RESERVED = ("step", "steps", "steps_per_second", "compile_seconds", "mode", "status", _LOOSE_GROUP, checkpoints.FOLDER)
 
 
 class Records:
@@ -37,7 +37,7 @@ class Records:
                     f"{name!r} cannot name a record; use letters, digits, _ and -, and none of {_RESERVED}."
                 )
         line = plain(loose)
-        self.logs.write_values(MAIN_GROUP, step, events.scalars(line))
+        self.logs.write_values(_LOOSE_GROUP, step, events.scalars(line))
         self.latest |= line
         for group, figures in groups.items():
             curves = {name: value for name, value in figures.items() if isinstance(value, Curves)}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.loop import Loop
-from ..engine.rows import Rows
+from ..engine.plan import Plan
 from ..engine.trainer import Trainer
 from ..errors import InputError, require_whole
 from ..files import plain, write_json
@@ -24,6 +24,7 @@ from .records import MAIN_GROUP, Records
 from .signals import Signals
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
+_SUMMARY = "summary.json"
 
 
 class Run:
@@ -33,6 +34,12 @@ class Run:
       directory: a new or empty directory, or that of an earlier run. None makes a new one under `runs/`.
       settings: your own choices, as JSON values. TensorBoard shows them, and resuming with others is refused.
       checkpoint_every: steps between checkpoints. The default is every 5 seconds, or less often if saving is slow.
+      init_from: another run's directory or checkpoint, whose weights a new run starts from.
+
+    Attributes:
+      state: a dict of JSON values for your loop's own bookkeeping. It is saved and restored with each checkpoint.
+      resumed_from: the step that was restored, or None.
+      notes: sentences for the user about anything unusual in resuming.
     """
 
     def __init__(
@@ -42,22 +49,28 @@ class Run:
         *,
         settings: Mapping[str, Any] | None = None,
         checkpoint_every: int | None = None,
+        init_from: str | os.PathLike[str] | None = None,
     ) -> None:
         if checkpoint_every is not None:
             require_whole("checkpoint_every", checkpoint_every)
+        self._trainer, self._settings, self._init_from = trainer, plain(settings or {}), init_from
         self._is_unnamed = directory is None
         self.directory = new_directory() if directory is None else Path(directory).expanduser()
         self.checkpoint_every = checkpoint_every
+        self.state: dict[str, Any] = {}
+        self.notes: list[str] = []
         self.resumed_from: int | None = None
         self.saved_step: int | None = None
-        self.damaged_checkpoints: list[Path] = []
-        self._trainer, self._settings = trainer, dict(settings or {})
         self._signals, self._pace = Signals(), Pace(_SECONDS_BETWEEN_CHECKPOINTS)
         self._position, self._latest = Position(), dict[str, Any]()
-        self._has_written = False
-        self._context = self._opened()
+        self._restored_weights: dict[str, np.ndarray] = {}
+        self._planned_steps = 0
+        self._has_written = self._has_opened = False
 
     def __enter__(self) -> "Run":
+        if self._has_opened or self._trainer.keeper:
+            raise InputError("A Run opens once, and a trainer is in one at a time; leave the block and make a new Run.")
+        self._has_opened, self._context = True, self._opened()
         return self._context.__enter__()
 
     def __exit__(self, *exception: Any) -> bool | None:
@@ -69,19 +82,22 @@ class Run:
             raise InputError("The run is not open; record inside its `with` block.")
         self._records.add(self._trainer.step, values)
 
-    def before_training(self, rows: Rows, batch_size: int, loop: Loop) -> None:
-        current = recipe.describe(self._trainer, rows, batch_size, loop)
-        recipe.refuse_other_values(self.directory, self._manifest.get("data"), current["data"])
-        recipe.refuse_other_code(self.directory, self._manifest.get("code"), current["code"], self._trainer)
+    def before_training(self, plan: Plan, loop: Loop) -> None:
+        current, step = recipe.describe(self._trainer, plan, loop), self._trainer.step
+        self._refuse_changes(current, loop)
         self._manifest |= plain(current)
+        self._planned_steps = plan.steps
+        plans = self._manifest.setdefault("plans", [])
+        if step < plan.steps and (not plans or plans[-1]["steps"] != plan.steps):
+            plans.append({"from_step": step, "steps": plan.steps})
         write_manifest(self._path, self._manifest)
         logs = self._records.logs
         if loop.traced_step:
             logs.write_graph_once(MAIN_GROUP, loop.traced_step.graph)
         if f"{MAIN_GROUP}/settings" not in self._position.last_steps:
-            shown = self._trainer.settings() | {"batch_size": batch_size, "mode": loop.mode} | self._settings
+            shown = self._trainer.settings() | {"batch_size": plan.batch_size, "mode": loop.mode} | self._settings
             lines = "\n".join(f"{name}: {value}" for name, value in shown.items())
-            logs.write_values(MAIN_GROUP, self._trainer.step, [events.text("settings", lines)])
+            logs.write_values(MAIN_GROUP, step, [events.text("settings", lines)])
         if self.saved_step is None:
             self._save("running")
 
@@ -94,10 +110,13 @@ class Run:
         if is_due and step != self.saved_step:
             self._save("running")
 
+    def after_training(self) -> None:
+        """So that a slip in the code after the loop loses no training."""
+        if self._trainer.step != self.saved_step:
+            self._save("running")
+
     @contextlib.contextmanager
     def _opened(self) -> Iterator["Run"]:
-        if self._trainer.keeper:
-            raise InputError("This trainer is in another open run; leave that run's `with` block first.")
         self._path = self.directory.absolute()
         with contextlib.ExitStack() as self._cleanup:
             if self._is_unnamed:
@@ -107,35 +126,55 @@ class Run:
             self._trainer.keeper = self
             try:
                 yield self
-                # After any other exception the logs may lack this step's record, so the last checkpoint stands.
-                if not self._trainer.diverged and self._has_written:
+                # After any exception the logs may lack this step's record, so the last checkpoint stands.
+                if self._has_written and not self._trainer.diverged:
                     self._records.add_pictures(self._trainer.step)
-                    self._save("finished")
+                    early = "interrupted" if self._signals.pending else "stopped"
+                    self._save(early if self._trainer.step < self._planned_steps else "finished")
             finally:
                 self._trainer.keeper = None
-                if self._trainer.diverged and self.saved_step is not None:
+                if self._trainer.diverged and self._has_written:
                     self._write_summary("diverged")
         self._signals.raise_pending()
 
     def _resume(self, manifest: dict[str, Any]) -> None:
-        state, self.damaged_checkpoints = checkpoints.newest(self._path)
+        state, self._damaged = checkpoints.newest(self._path)
+        self.notes += [f"The checkpoint {path.name} is damaged, so an earlier one is used." for path in self._damaged]
         current = {"settings": self._settings, "trainer": self._trainer.settings()}
-        if state is None:
-            manifest = {"tfcore_format": manifest["tfcore_format"]}
-        else:
+        if state is not None:
             for part, values in current.items():
                 recipe.refuse_other_values(self.directory, manifest.get(part), values)
             self._trainer.restore(state)
-            logged = json.loads(state["logs"].tobytes())
-            self._position, self._latest = Position(**logged["position"]), logged["latest"]
+            self._restored_weights = {name: value for name, value in state.items() if name.startswith("model/")}
+            stored = json.loads(state["run"].tobytes())
+            self._position, self._latest, self.state = Position(**stored["logs"]), stored["latest"], stored["state"]
             self.resumed_from = self.saved_step = self._trainer.step
+        elif (self._path / _SUMMARY).exists():
+            raise InputError(f"{self.directory} holds a run whose checkpoints are gone; use a new run directory.")
+        else:
+            manifest = {"tfcore_format": manifest["tfcore_format"]}
+            if self._init_from is not None:
+                self._trainer.restore_weights(checkpoints.find(self._init_from))
         self._manifest = manifest | plain(current)
+
+    def _refuse_changes(self, current: dict[str, Any], loop: Loop) -> None:
+        recipe.refuse_other_values(self.directory, self._manifest.get("data"), current["data"])
+        code = self._manifest.get("code")
+        if code and code["toolchain"] == current["code"]["toolchain"]:
+            recipe.refuse_other_code(self.directory, code, current["code"], self._trainer)
+        elif code:
+            # Another release may trace the same model to other ops, and must still be able to resume the run.
+            self.notes.append("TensorFlow or tfcore has changed, so edits to the model's code cannot be detected.")
+        restored, self._restored_weights = self._restored_weights, {}
+        for name, value in restored.items():
+            if value.dtype.kind == "f" and not np.array_equal(value, loop.variables[name].numpy(), equal_nan=True):
+                raise InputError(f"{name} was set after the run resumed, which would undo its training; use init_from.")
 
     @functools.cached_property
     def _records(self) -> Records:
         """Opened on first use, so that a run that is refused leaves the directory as it found it."""
         write_manifest(self._path, self._manifest)
-        for path in self.damaged_checkpoints:
+        for path in self._damaged:
             path.replace(path.with_suffix(".damaged"))
         logs = Logs(self._path, self._position, 0 if self.resumed_from is None else self.resumed_from + 1)
         self._cleanup.callback(logs.close)
@@ -145,9 +184,9 @@ class Run:
     def _save(self, status: str) -> None:
         with self._pace.timed():
             self._records.add_curves()
-            logged = {"position": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
-            logs = np.frombuffer(json.dumps(logged).encode(), np.uint8)
-            checkpoints.save(self._path, self._trainer.state() | {"logs": logs})
+            own = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
+            text = json.dumps(own | {"state": self.state}, default=plain)
+            checkpoints.save(self._path, self._trainer.state() | {"run": np.frombuffer(text.encode(), np.uint8)})
             self.saved_step = self._trainer.step
             self._write_summary(status)
 
@@ -155,4 +194,4 @@ class Run:
         trainer = self._trainer
         summary = {"status": status, "steps": trainer.step, "steps_per_second": trainer.steps_per_second}
         summary |= {"compile_seconds": trainer.compile_seconds, "mode": self._manifest.get("code", {}).get("mode")}
-        write_json(self._path / "summary.json", summary | self._latest)
+        write_json(self._path / _SUMMARY, summary | self._latest)

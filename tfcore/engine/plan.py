@@ -1,0 +1,39 @@
+"""One call of `Trainer.train`: what it trains on, how far, and where it pauses."""
+
+import dataclasses
+import weakref
+from typing import Protocol
+
+from .intervals import next_multiple
+from .loop import Loop
+from .rows import Rows
+
+
+class Keeper(Protocol):
+    """What a Trainer needs from the run directory that keeps it."""
+
+    checkpoint_every: int | None
+
+    def before_training(self, plan: "Plan", loop: Loop) -> None: ...
+
+    def before_call(self, step: int) -> None: ...
+
+    def after_training(self) -> None: ...
+
+
+@dataclasses.dataclass
+class Plan:
+    rows: Rows
+    batch_size: int
+    steps: int
+    intervals: list[int]
+    keeper: Keeper | None
+    # Warns if the plan is dropped without being started.
+    reminder: weakref.finalize | None = None
+
+    def next_report(self, step: int) -> int:
+        return min([self.steps, *(next_multiple(step, interval) for interval in self.intervals)])
+
+    def next_checkpoint(self, step: int) -> int:
+        every = self.keeper and self.keeper.checkpoint_every
+        return next_multiple(step, every) if every else self.steps
