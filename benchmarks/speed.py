@@ -27,7 +27,8 @@ def measure(name, settings=None, timeout=None):
     return json.loads(subprocess.check_output(command, env=environment, timeout=timeout))
 
 
-def best_keras_settings(name):
+def best_keras(name):
+    """Its best speed, and the settings that gave it."""
     speeds = []
     for steps in (steps for steps in STEPS_PER_EXECUTION if WORKLOADS[name].epoch_steps % steps == 0):
         for jit in (False, True):
@@ -38,11 +39,11 @@ def best_keras_settings(name):
                 speed = 0
             speeds.append((speed, settings))
             print(f"{name}: Keras {settings}: {f'{speed:,.1f} steps/s' if speed else 'too slow'}", file=sys.stderr)
-    return max(speeds, key=lambda pair: pair[0])[1]
+    return max(speeds, key=lambda pair: pair[0])
 
 
 def table_row(name):
-    settings = best_keras_settings(name)
+    searched, settings = best_keras(name)
     timed = settings | {"epochs": min(3, WORKLOADS[name].epochs)}
     ours, theirs = zip(*[(measure(name), measure(name, timed)) for _ in range(ROUNDS)], strict=True)
     cells, medians, compiling = [name], [], []
@@ -52,7 +53,10 @@ def table_row(name):
         digits = 0 if medians[-1] > 100 else 1
         cells.append(f"{medians[-1]:,.{digits}f} ({min(speeds):,.{digits}f} to {max(speeds):,.{digits}f})")
         compiling.append(f"{statistics.median(compile_seconds):.1f}")
-    cells += [f"{medians[0] / medians[1]:.2f}x", ", ".join(map(str, settings.values())), ", ".join(compiling)]
+    # Keras's speed varies up to twofold between processes, so it is also credited with its fastest one.
+    fastest = max(searched, *(speed for speed, _ in theirs))
+    cells += [f"{medians[0] / medians[1]:.2f}x", f"{medians[0] / fastest:.2f}x"]
+    cells += [", ".join(map(str, settings.values())), ", ".join(compiling)]
     return f"| {' | '.join(cells)} |"
 
 
@@ -60,8 +64,8 @@ def main():
     rows = [table_row(name) for name in sys.argv[1:] or WORKLOADS]
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("tensorflow", "keras"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}; medians and ranges of {ROUNDS} rounds\n")
-    print("| Workload | tfcore, steps/s | Keras, steps/s | Ratio | Keras's best settings | Compile seconds |")
-    print("|---|---|---|---|---|---|", *rows, sep="\n")
+    print("| Workload | tfcore, steps/s | Keras, steps/s | Ratio | To its fastest | Its settings | Compile s |")
+    print("|---|---|---|---|---|---|---|", *rows, sep="\n")
 
 
 if __name__ == "__main__":

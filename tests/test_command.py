@@ -122,6 +122,7 @@ def test_bench_prints_a_row_for_each_batch_size(capsys):
         (["--hidden=12,x"], "positive whole numbers"),
         (["--batch_size=0"], "batch_size"),
         (["--learning_rate=nan"], "learning_rate"),
+        (["--hidden=10000000000000000"], "Out of memory"),
         (["--stpes=3"], "Did you mean: steps"),
         (["mnist"], "Unexpected argument"),
         (["--flagfile=absent.txt"], "absent.txt"),

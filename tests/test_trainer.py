@@ -80,6 +80,15 @@ def test_reports_come_at_each_interval_and_a_loop_can_be_left_and_taken_up():
     assert train(broken, blobs(), steps=22) == []
 
 
+def test_a_state_is_a_copy_that_training_never_touches():
+    trainer = small_trainer(mode="graph")
+    state = trainer.state()
+    before = {name: value.copy() for name, value in state.items()}
+    trainer.restore_weights(state)
+    train(trainer, blobs(), steps=5)
+    assert all((state[name] == before[name]).all() for name in state)
+
+
 def test_the_seed_decides_initial_weights_from_any_global_generator():
     class FromNumpy(Linear):
         def __init__(self):

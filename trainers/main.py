@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 1)
     except flags.Error as error:
         return _fail(f"{str(error).rstrip('.?')}. See `tfcore {name} --help`.", 2)
-    except MemoryError:
+    except _memory_errors():
         return _fail("Out of memory; use a smaller model, batch or data set.", 1)
     except KeyboardInterrupt:
         return 130
@@ -45,6 +45,11 @@ def _run(name: str, arguments: list[str]) -> None:
     else:
         parse(values, arguments)
         importlib.import_module(f".{name}", __package__).run(values)
+
+
+def _memory_errors() -> tuple[type[Exception], ...]:
+    tensorflow = sys.modules.get("tensorflow")
+    return (MemoryError, tensorflow.errors.ResourceExhaustedError) if tensorflow else (MemoryError,)
 
 
 def _fail(message: str, status: int) -> int:

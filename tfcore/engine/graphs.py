@@ -22,7 +22,7 @@ _STATELESS_TWINS = {
 }
 _DROPPED_BY_XLA = {"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"}
 _SHAPED_BY_DATA = {"Where", "Unique", "UniqueV2", "UniqueWithCounts", "DynamicPartition"}
-# Inside a loop, XLA's CPU backend runs these tens of times slower than TensorFlow's own kernels do.
+# Inside a loop, XLA's CPU backend runs these over ten times slower than TensorFlow's own kernels do.
 _SLOW_IN_XLA_ON_CPU = {"Conv", "Conv2D", "Conv3D", "Conv2DBackpropInput", "DepthwiseConv2dNative"}
 
 
