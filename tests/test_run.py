@@ -310,3 +310,10 @@ def test_text_variables_resume_and_an_edited_update_in_a_helper_is_refused():
     assert trainer.model.level.numpy() == pytest.approx(0.9**20, rel=1e-5)
     with pytest.raises(tfcore.InputError, match="the code that updates"):
         run_until("run", 30, trainer=small_trainer(lambda: Named(0.8), mode="graph"))
+
+
+def test_huge_constant_and_infinite_state_can_be_drawn():
+    model = Dropping()
+    model.extremes = [tf.Variable(value, trainable=False) for value in (3e38, np.inf, 0.0)]
+    run_until("run", 10, trainer=small_trainer(model, mode="graph"))
+    assert all(event_steps("run/train")[f"weights/extremes/{index}"] == [10] for index in range(3))
