@@ -1,9 +1,9 @@
 """Loading `--model=FILE.py:NAME`, and reporting what goes wrong inside that file."""
 
 import contextlib
-import importlib.util
 import sys
 import traceback
+import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,8 @@ def locate(flag: str) -> tuple[Path, str]:
 
 def load(flag: str) -> Callable[..., Any]:
     path, name = locate(flag)
-    spec = importlib.util.spec_from_file_location(_MODULE, path)
-    assert spec and spec.loader
-    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
+    module.__file__ = str(path)
     sys.path.append(str(path.parent))  # So that the file can import its neighbours.
     # Compiled from the source: a cached .pyc would hide an edit made within the same second.
     exec(compile(path.read_bytes(), path, "exec"), vars(module))

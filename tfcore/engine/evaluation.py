@@ -70,7 +70,7 @@ class Evaluation:
     def _function(self, rows: Rows, batch_size: int, without: tuple[str, ...]) -> Callable[..., Any]:
         """One trace serves any number of rows. It sums all the metrics but those named in `without`."""
         objective = self._objective
-        has_labels = rows.has_labels
+        has_labels = rows.has_labels  # Not `rows` itself, whose data the cached function would keep alive.
         zeros = objective.zero_sums(rows) if has_labels else {}
         zeros = {name: part for name, part in zeros.items() if name not in without}
         sample = objective.sample_outputs(rows)

@@ -45,13 +45,17 @@ def read(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is not a whole checkpoint ({first_line(error)}); use another one.") from error
 
 
-def find(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """The checkpoint in the file `source`, or the newest one of the run directory `source`."""
+def weights_in(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {name: array for name, array in arrays.items() if name.startswith("model/")}
+
+
+def read_weights(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
+    """From the checkpoint file `source`, or from the newest checkpoint of the run directory `source`."""
     path = Path(source).expanduser()
-    arrays = read(path) if path.is_file() else newest(path)[0]
-    if not any(name.startswith("model/") for name in arrays or {}):
+    weights = weights_in(read(path) if path.is_file() else newest(path)[0] or {})
+    if not weights:
         raise InputError(f"There is no checkpoint at {path}; name a run directory or a file in its {FOLDER} folder.")
-    return arrays or {}
+    return weights
 
 
 def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
@@ -59,7 +63,7 @@ def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
     variables = {f"model/{name}": variable for name, variable in named_variables(model).items()}
     if not variables:
         raise InputError("The model has no variables yet; if it makes them on its first call, call it once first.")
-    assign(variables, {name: array for name, array in find(source).items() if name.startswith("model/")})
+    assign(variables, read_weights(source))
 
 
 def _newest_first(run_directory: Path) -> list[Path]:

@@ -145,7 +145,7 @@ class Run:
             for part, values in current.items():
                 recipe.refuse_other_values(self.directory, manifest.get(part), values)
             self._trainer.restore(state)
-            self._restored_weights = {name: value for name, value in state.items() if name.startswith("model/")}
+            self._restored_weights = checkpoints.weights_in(state)
             stored = json.loads(state["run"].tobytes())
             self._position, self._latest, self.state = Position(**stored["logs"]), stored["latest"], stored["state"]
             self.resumed_from = self.saved_step = self._trainer.step
@@ -154,7 +154,7 @@ class Run:
         else:
             manifest = {"tfcore_format": manifest["tfcore_format"]}
             if self._init_from is not None:
-                self._trainer.restore_weights(checkpoints.find(self._init_from))
+                self._trainer.restore_weights(checkpoints.read_weights(self._init_from))
         self._manifest = manifest | plain(current)
 
     def _refuse_changes(self, current: dict[str, Any], loop: Loop) -> None:
