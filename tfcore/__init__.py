@@ -16,9 +16,17 @@ _EXPORTS = {
     "engine.trainer": ["Trainer"],
     "errors": ["Diverged", "InputError"],
     "images.data": ["load_images"],
+    "images.job": ["ImageJob"],
     "images.recipe": ["ImageRecipe"],
+    "prediction": ["predict"],
+    "quality.decision": ["Decision"],
+    "quality.report": ["Report"],
     "runs.checkpoints": ["load_weights"],
     "runs.run": ["Run"],
+    "tables.data": ["load_table"],
+    "tables.job": ["TableJob"],
+    "tables.recipe": ["TableRecipe"],
+    "tables.scores": ["report_scores"],
     "timing": ["bench"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -4,7 +4,7 @@ import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 
@@ -51,3 +51,17 @@ def first_line(error: BaseException) -> str:
     causes = [before for before, line in itertools.pairwise(lines) if line.startswith("[[{{node")]
     gist = causes[0] if causes else lines[0]
     return gist.rpartition("}} ")[2].partition(" [Op:")[0].rstrip(".")[:300]
+
+
+def shortened(text: str, most: int) -> str:
+    """A user's text on one line, with nothing that a terminal would act on."""
+    text = "".join(character if character.isprintable() else " " for character in text[: most + 1])
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def quoted(text: str) -> str:
+    return f'"{shortened(text, 60)}"'
+
+
+def listed(texts: Sequence[str], most: int = 12) -> str:
+    return ", ".join(map(quoted, texts[:most])) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import math
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -12,20 +13,37 @@ import numpy as np
 
 from .errors import InputError
 
-PARTIAL = ".partial"
+PARTIAL, SUMMARY = ".partial", "summary.json"
+
+
+@contextlib.contextmanager
+def replacing_path(path: Path) -> Iterator[Path]:
+    """Yields where to make a file or a folder that then takes `path`'s place. Between two folders there is none."""
+    partial, old = (path.with_name(f"{path.name}.{os.getpid()}{tag}{PARTIAL}") for tag in ("", ".old"))
+    try:
+        yield partial
+        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
+            with file.open("ab") as written:
+                os.fsync(written.fileno())
+        if partial.is_dir() and path.is_dir():
+            path.replace(old)
+        partial.replace(path)
+    finally:
+        remove(partial)
+        remove(old)
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing_path(path) as partial, partial.open("wb") as file:
+        yield file
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

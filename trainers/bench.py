@@ -4,15 +4,15 @@ from absl import flags
 
 import tfcore
 
-from . import image_job, user_model
+from . import images, user_model
 
 
 def run(values: flags.FlagValues) -> None:
     with user_model.errors_located(values.model):
-        images, recipe = image_job.load(values)
-        rows = tfcore.Rows(*images.train)
+        data, recipe = images.load(values)
+        rows = tfcore.Rows(*data.train)
         print(f"{'batch':>6} {'steps/s':>10} {'examples/s':>12} {'compile s':>10}  mode")
         for size in values.batch_sizes or ([values.batch_size] if values.batch_size else [32, 128, 512]):
-            [timing] = tfcore.bench(lambda: recipe.trainer(images), rows, [size], values.steps)
+            [timing] = tfcore.bench(lambda: recipe.trainer(data), rows, [size], values.steps)
             speeds = f"{timing.steps_per_second:10,.1f} {timing.examples_per_second:12,.0f}"
             print(f"{size:6} {speeds} {timing.compile_seconds:10.2f}  {timing.mode}", flush=True)

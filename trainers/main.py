@@ -8,11 +8,14 @@ from absl import flags
 
 from tfcore.errors import Diverged, InputError
 
-from .parsing import help_text, parse
+from .parsing import Definer, help_text, parse
 
 _COMMANDS = {
-    "images": "train a classifier on images and log it to TensorBoard",
-    "bench": "time that training at several batch sizes",
+    "table": "train a classifier on a table, and report how good it is",
+    "images": "train a classifier on images, and report how good it is",
+    "predict": "score new rows with a finished run",
+    "report": "report how good any library's scores are",
+    "bench": "time the training of `images` at several batch sizes",
 }
 
 
@@ -33,13 +36,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(name: str, arguments: list[str]) -> None:
     if name in ("--help", "-h", "help"):
-        commands = "\n".join(f"  {name:8}{purpose}" for name, purpose in _COMMANDS.items())
+        commands = "\n".join(f"  {name:9}{purpose}" for name, purpose in _COMMANDS.items())
         print(f"usage: tfcore COMMAND [--flag=value ...]\n\n{commands}\n\n`tfcore COMMAND --help` lists its flags.")
         return
     if name not in _COMMANDS:
-        raise InputError(f"There is no command {name!r}; use {' or '.join(_COMMANDS)}.")
+        raise InputError(f"There is no command {name!r}; use {', '.join(_COMMANDS)}.")
     values = flags.FlagValues()
-    importlib.import_module(f".{name}_flags", __package__).define(values)
+    importlib.import_module(f".{name}_flags", __package__).define_all(Definer(values))
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
         print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}")
     else:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..errors import require_whole
-from .graphs import trace
+from ..errors import InputError, require_whole
+from .graphs import nodes, trace
 from .objective import Objective, misfit
 from .rows import Batch, Rows
 from .sums import add_on_device, add_on_host
@@ -30,6 +30,19 @@ class Evaluation:
     def predict(self, rows: Rows, batch_size: int | None) -> Any:
         return _joined([outputs for outputs, _ in self._calls(rows, batch_size, ())])
 
+    def forward(self, rows: Rows) -> Callable[[Any], Any]:
+        """It goes through batches of one size, as a model may rely on knowing that size."""
+        run = Evaluation(self._objective, eager=False)._function(rows, _usual_batch_size(rows), ())
+        graph = run.graph.as_graph_def()  # type: ignore[attr-defined]
+        if any("PyFunc" in node.op for node in nodes(graph)):
+            raise InputError("The model calls Python through py_function, which a graph cannot hold.")
+
+        def outputs(inputs: Any) -> Any:
+            count = tf.shape(tf.nest.flatten(inputs)[0], tf.int64)[0]
+            return run(Batch(inputs, (), ()), tf.constant(0, tf.int64), count)[0]
+
+        return outputs
+
     def evaluate(self, rows: Rows, batch_size: int | None) -> Callable[[], dict[str, Any]]:
         """Makes the pass, and returns the function that finishes its figures."""
         objective = self._objective
@@ -50,8 +63,7 @@ class Evaluation:
 
     def _calls(self, rows: Rows, batch_size: int | None, without: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
         if batch_size is None:
-            by_memory = max(1, _MOST_INPUTS_PER_BATCH // _values_per_row(rows.tensors.inputs))
-            batch_size = min(_MOST_ROWS_PER_BATCH, by_memory, 1 << (len(rows) - 1).bit_length())
+            batch_size = min(_usual_batch_size(rows), 1 << (len(rows) - 1).bit_length())
         require_whole("batch_size", batch_size)
         key = (rows.layout, batch_size, without)
         if key not in self._functions:
@@ -92,7 +104,10 @@ class Evaluation:
                 return index + 1, [store.write(place, part) for store, part in zip(stores, outputs, strict=True)], sums
 
             batches = (stop - start - 1) // batch_size + 1
-            stores = [tf.TensorArray(part.dtype, tf.cast(batches, tf.int32)) for part in tf.nest.flatten(sample)]
+            stores = [
+                tf.TensorArray(part.dtype, tf.cast(batches, tf.int32), element_shape=[batch_size, *part.shape[1:]])
+                for part in tf.nest.flatten(sample)
+            ]
             state = (tf.constant(0, tf.int64), stores, zeros)
             _, stores, sums = tf.while_loop(lambda index, *_: index < batches, advance, state, parallel_iterations=1)
             return tf.nest.pack_sequence_as(sample, [store.concat()[: stop - start] for store in stores]), sums
@@ -104,6 +119,10 @@ class Evaluation:
         sums = tf.nest.map_structure(tf.TensorSpec.from_tensor, zeros)
         score_batch = trace(score, rows.tensors.specs(batch_size), tf.TensorSpec([batch_size], tf.bool), sums, whole)
         return trace(run, rows.tensors.specs(None), whole, whole)
+
+
+def _usual_batch_size(rows: Rows) -> int:
+    return min(_MOST_ROWS_PER_BATCH, max(1, _MOST_INPUTS_PER_BATCH // _values_per_row(rows.tensors.inputs)))
 
 
 def _values_per_row(tensors: Any) -> int:

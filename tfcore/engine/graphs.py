@@ -38,7 +38,7 @@ def trace(function: Callable[..., Any], *specs: Any) -> Any:
 
 def reason_to_avoid_xla(graph: tf.compat.v1.GraphDef, on_cpu: bool) -> str | None:
     """Read from the graph and the device, never from a stopwatch, so that two runs of one program agree."""
-    ops = {node.op for node in _nodes(graph)}
+    ops = {node.op for node in nodes(graph)}
     for found, reason in [
         (ops & _DROPPED_BY_XLA, "XLA would drop {}"),
         (ops & _SHAPED_BY_DATA, "the shape of {} depends on the data"),
@@ -49,14 +49,14 @@ def reason_to_avoid_xla(graph: tf.compat.v1.GraphDef, on_cpu: bool) -> str | Non
     return None
 
 
-def _nodes(graph: tf.compat.v1.GraphDef) -> Iterator[Any]:
+def nodes(graph: tf.compat.v1.GraphDef) -> Iterator[Any]:
     yield from graph.node
     for function in graph.library.function:
         yield from function.node_def
 
 
 def _refuse_stateful_randomness(graph: tf.compat.v1.GraphDef) -> None:
-    for node in _nodes(graph):
+    for node in nodes(graph):
         twin = "tf.random.stateless_categorical" if node.op.endswith("CandidateSampler") else None
         if twin := _STATELESS_TWINS.get(node.op, twin):
             if node.op == "RandomUniform" and "dropout" in node.name.lower():

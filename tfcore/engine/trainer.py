@@ -128,6 +128,12 @@ class Trainer:
         with self._programs.evaluation(rows) as evaluation:
             return evaluation.predict(rows, batch_size)
 
+    def forward(self, sample: Rows) -> Callable[[Any], Any]:
+        """`predict` as TensorFlow ops, for a SavedModel. It takes any number of float32 rows shaped like `sample`'s."""
+        rows = Rows(tf.nest.map_structure(lambda array: array[:1].astype(np.float32), sample.host.inputs))
+        with self._programs.evaluation(rows) as evaluation:
+            return evaluation.forward(rows)
+
     def settings(self) -> dict[str, Any]:
         """The arguments that shape the weights."""
         return {

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, first_line
 from .download import SOURCES, cached_folder
-from .idx import read_idx_folder
+from .idx import idx_paths, read_idx
 
 _TEST_SHARE = 0.2
 _NPZ_LAYOUTS = [("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y"), ("images", "labels")]
@@ -70,7 +70,7 @@ def _read(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     path = cached_folder(str(source)) if source in SOURCES else Path(source).expanduser()
     if not source or not path.exists():
         raise InputError(f"There is no data at {str(source)!r}; use digits, {', '.join(SOURCES)}, a folder or an .npz.")
-    return read_idx_folder(path) if path.is_dir() else _read_npz(path)
+    return {name: read_idx(file) for name, file in idx_paths(path).items()} if path.is_dir() else _read_npz(path)
 
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:

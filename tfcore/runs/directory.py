@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from ..errors import InputError
-from ..files import PARTIAL, write_json
+from ..files import PARTIAL, remove, write_json
 
 FORMAT = 1
 _MANIFEST, _LOCK = "run.json", ".lock"
@@ -47,7 +47,7 @@ def claimed(path: Path) -> Iterator[dict[str, Any]]:
             manifest = _read_manifest(path)
             write_manifest(path, manifest)
             for partial in [*path.glob(f"*{PARTIAL}"), *path.glob(f"checkpoints/*{PARTIAL}")]:
-                partial.unlink()
+                remove(partial)
         yield manifest
     finally:
         lock.release()
@@ -57,9 +57,14 @@ def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
     write_json(path / _MANIFEST, manifest)
 
 
+def run_of(source: Path) -> Path:
+    """The run directory, given that or one of its checkpoints."""
+    return source.resolve().parent.parent if source.is_file() else source
+
+
 def stored_settings(source: Path) -> dict[str, Any]:
     """Of a run directory or of one of its checkpoints. Empty for a checkpoint that has been moved out of its run."""
-    path = source.resolve().parent.parent if source.is_file() else source
+    path = run_of(source)
     return _read_manifest(path).get("settings", {}) if (path / _MANIFEST).is_file() else {}
 
 

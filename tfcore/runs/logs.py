@@ -24,6 +24,11 @@ class Position:
     last_steps: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
+def read_lines(directory: Path) -> list[dict[str, Any]]:
+    path = directory / _LINES
+    return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+
+
 class Logs:
     """Opening them drops whatever was logged after `position`, which is the work that is about to be done again."""
 

@@ -15,7 +15,7 @@ from ..engine.loop import Loop
 from ..engine.plan import Plan
 from ..engine.trainer import Trainer
 from ..errors import InputError, require_whole
-from ..files import plain, write_json
+from ..files import SUMMARY, plain, write_json
 from . import checkpoints, events, recipe
 from .directory import claimed, new_directory, remove_if_unused, write_manifest
 from .logs import Logs, Position
@@ -24,7 +24,7 @@ from .records import MAIN_GROUP, Records
 from .signals import Signals
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
-_SUMMARY = "summary.json"
+_ARRAYS = "arrays/"
 
 
 class Run:
@@ -38,6 +38,7 @@ class Run:
 
     Attributes:
       state: a dict of JSON values for your loop's own bookkeeping. It is saved and restored with each checkpoint.
+      arrays: the same for a dict of NumPy arrays, such as the best weights so far.
       resumed_from: the step that was restored, or None.
       notes: sentences for the user about anything unusual in resuming.
     """
@@ -58,6 +59,7 @@ class Run:
         self.directory = new_directory() if directory is None else Path(directory).expanduser()
         self.checkpoint_every = checkpoint_every
         self.state: dict[str, Any] = {}
+        self.arrays: dict[str, np.ndarray] = {}
         self.notes: list[str] = []
         self.resumed_from: int | None = None
         self.saved_step: int | None = None
@@ -65,6 +67,7 @@ class Run:
         self._position, self._latest = Position(), dict[str, Any]()
         self._restored_weights: dict[str, np.ndarray] = {}
         self._planned_steps = 0
+        self._results: dict[str, Any] = {}
         self._has_written = self._has_opened = False
 
     def __enter__(self) -> "Run":
@@ -81,6 +84,10 @@ class Run:
         if self._trainer.keeper is not self:
             raise InputError("The run is not open; record inside its `with` block.")
         self._records.add(self._trainer.step, values)
+
+    def finish(self, results: Mapping[str, Any]) -> None:
+        """Counts the run as finished at this step, and adds `results` to the summary that leaving it writes."""
+        self._planned_steps, self._results = self._trainer.step, plain(results)
 
     def before_training(self, plan: Plan, loop: Loop) -> None:
         current, step = recipe.describe(self._trainer, plan, loop), self._trainer.step
@@ -148,8 +155,9 @@ class Run:
             self._restored_weights = checkpoints.weights_in(state)
             stored = json.loads(state["run"].tobytes())
             self._position, self._latest, self.state = Position(**stored["logs"]), stored["latest"], stored["state"]
+            self.arrays = {name.removeprefix(_ARRAYS): state[name] for name in state if name.startswith(_ARRAYS)}
             self.resumed_from = self.saved_step = self._trainer.step
-        elif (self._path / _SUMMARY).exists():
+        elif (self._path / SUMMARY).exists():
             raise InputError(f"{self.directory} holds a run whose checkpoints are gone; use a new run directory.")
         else:
             manifest = {"tfcore_format": manifest["tfcore_format"]}
@@ -186,7 +194,8 @@ class Run:
             self._records.add_curves()
             own = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
             text = json.dumps(own | {"state": self.state}, default=plain)
-            checkpoints.save(self._path, self._trainer.state() | {"run": np.frombuffer(text.encode(), np.uint8)})
+            arrays = self._trainer.state() | {_ARRAYS + name: array for name, array in self.arrays.items()}
+            checkpoints.save(self._path, arrays | {"run": np.frombuffer(text.encode(), np.uint8)})
             self.saved_step = self._trainer.step
             self._write_summary(status)
 
@@ -194,4 +203,7 @@ class Run:
         trainer = self._trainer
         summary = {"status": status, "steps": trainer.step, "steps_per_second": trainer.steps_per_second}
         summary |= {"compile_seconds": trainer.compile_seconds, "mode": self._manifest.get("code", {}).get("mode")}
-        write_json(self._path / _SUMMARY, summary | self._latest)
+        summary |= self._latest
+        for name, value in self._results.items():
+            summary[name] = self._latest.get(name, {}) | value if isinstance(value, dict) else value
+        write_json(self._path / SUMMARY, summary)

@@ -1,0 +1,176 @@
+"""A classifier's whole run: the loop, and then its report and its exported model."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+import numpy as np
+
+from ..engine.intervals import default_interval, next_multiple
+from ..engine.rows import Rows
+from ..engine.scores import Scores
+from ..engine.trainer import Trainer
+from ..errors import InputError, require_whole
+from ..files import plain, write_text
+from ..quality.report import PAGE, Report
+from ..runs.directory import stored_settings
+from ..runs.logs import read_lines
+from ..runs.run import Run
+from .export import Inputs, export, probabilities
+from .recipe import Recipe
+from .stopping import EarlyStopping
+
+
+class Options(TypedDict, total=False):
+    """As the flags of these names. `settings` are further choices that must match on resuming."""
+
+    init_from: str | os.PathLike[str] | None
+    log_every: int | None
+    eval_every: int | None
+    checkpoint_every: int | None
+    settings: Mapping[str, Any]
+
+
+class Job:
+    """A context manager around a `Run`. `rows` has "train", "test" and perhaps "validation"."""
+
+    # Weights of the right shapes would load into a net that differs in these, and score badly for no visible reason.
+    SAME_NET: tuple[str, ...] = ("model", "preset", "hidden", "activation")
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str] | None,
+        recipe: Recipe,
+        trainer: Trainer,
+        rows: dict[str, Rows],
+        settings: Mapping[str, Any],
+        options: Options,
+    ) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise InputError(f"A job takes no {min(unknown)}; put the training's choices in the recipe.")
+        assert recipe.steps is not None
+        self.recipe, self.trainer, self.rows, self.steps = recipe, trainer, rows, recipe.steps
+        self.watched = "validation" if "validation" in rows else "test"
+        self.log_every = options.get("log_every") or default_interval(self.steps)
+        self.eval_every = options.get("eval_every") or next_multiple(max(0, self.steps // 10 - 1), self.log_every)
+        require_whole("log_every", self.log_every)
+        require_whole("eval_every", self.eval_every)
+        self.init_from = Path(source).expanduser().resolve() if (source := options.get("init_from")) else None
+        settings = {**recipe.settings(), "init_from": self.init_from, **settings, **options.get("settings", {})}
+        self._refuse_other_net(settings)
+        for group in ("validation", "test"):
+            settings |= {
+                f"{group}/{name}": text for name, text in (rows[group].digests if group in rows else {}).items()
+            }
+        every = options.get("checkpoint_every")
+        self.run = Run(directory, trainer, settings=settings, checkpoint_every=every, init_from=self.init_from)
+        self.stopping: EarlyStopping | None = None
+        self.warnings: list[str] = []
+        self.notes: list[str] = []
+        self._progress: Iterator[tuple[Scores, Scores]] | None = None
+
+    def __enter__(self) -> Self:
+        self.run.__enter__()
+        return self
+
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self.run.__exit__(*exception)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.trainer.step >= self.steps or bool(self.stopping and self.stopping.is_done)
+
+    def train(self, progress_bar: bool = False) -> Iterator[tuple[Scores, Scores]]:
+        """Checks and compiles, then returns an iterator of the training rows' and the `watched` rows' scores."""
+        trainer = self.trainer
+        if trainer.keeper is not self.run:
+            raise InputError("The job is not open; train and finish it inside its `with` block.")
+        if self.steps < trainer.step:
+            where = f"{self.run.directory} is already at step {trainer.step}"
+            raise InputError(f"{where}; ask for more --steps, or use a new one.")
+        if self._progress is None:
+            reports = trainer.train(
+                self.rows["train"],
+                batch_size=self.recipe.batch_size,
+                steps=trainer.step if self.is_trained else self.steps,
+                every=[self.log_every, self.eval_every, *([self.stopping.interval] if self.stopping else [])],
+                progress_bar=progress_bar,
+            )
+            self._before_training()
+            self._progress = self._watch(reports)
+        return self._progress
+
+    def finish(self) -> Report:
+        """Does what training is left, and writes the report and the SavedModel."""
+        for _ in self.train():
+            pass
+        run, groups = self.run, ("step", "train", self.watched)
+        history = [{name: line[name] for name in groups if name in line} for line in read_lines(run.directory)]
+        if self.stopping:
+            self.stopping.keep_best()
+        run.record(test=self.trainer.evaluate(self.rows["test"]))
+        report = self._assess()
+        report.warnings, report.history = self.warnings, history
+        report.kept_step = self.stopping.best_step if self.stopping else None
+        report.notes = [*self.notes, self._training_note(), *report.notes]
+        threshold = report.figures.get("threshold")
+        if fault := export(run.directory, self.trainer, self.rows["test"], self._inputs(), report.classes, threshold):
+            report.warnings = [
+                *report.warnings,
+                f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}.",
+            ]
+        write_text(run.directory / PAGE, report.html())
+        run.finish(report.summary() | {"kept_step": report.kept_step})
+        return report
+
+    def _watch(self, reports: Iterator[Scores]) -> Iterator[tuple[Scores, Scores]]:
+        stopping = self.stopping
+        for scores in reports:
+            is_last = scores.step == self.steps
+            is_shown = is_last or scores.step % self.eval_every == 0
+            is_check = stopping is not None and (is_last or scores.step % stopping.interval == 0)
+            if not is_shown and not is_check:
+                self.run.record(train=scores)
+                continue
+            watched = self.trainer.evaluate(self.rows[self.watched])
+            self.run.record(train=scores, **{self.watched: watched})
+            if stopping and is_check:
+                stopping.check(watched)
+            if is_shown or self.is_trained:
+                yield scores, watched
+            if stopping and stopping.is_done:
+                return
+
+    def _scores(self, inputs: np.ndarray) -> np.ndarray:
+        return np.asarray(probabilities(self.trainer.predict(inputs)))
+
+    def _training_note(self) -> str:
+        recipe, weights = self.recipe, sum(v.shape.num_elements() for v in self.trainer.model.trainable_variables)
+        layers = f"hidden layers of {', '.join(map(str, recipe.hidden))} ({recipe.activation})"
+        net = "The net has " + (
+            "" if recipe.unused_fields() else f"{layers if recipe.hidden else 'no hidden layer'} and "
+        )
+        best = self.stopping and self.stopping.best_step
+        kept = f", and keeps the weights of step {best:,}, which had the lowest validation loss" if best else ""
+        return (
+            f"{net}{weights:,} weights. It trained for {self.trainer.step:,} steps of {recipe.batch_size:,} rows{kept}."
+        )
+
+    def _refuse_other_net(self, settings: Mapping[str, Any]) -> None:
+        source = stored_settings(self.init_from) if self.init_from else {}
+        for name in self.SAME_NET:
+            if name in source and name in settings and source[name] != plain(settings[name]):
+                raise InputError(
+                    f"The run in --init_from has {name} {source[name] or 'unset'}, and this one "
+                    f"{plain(settings[name]) or 'unset'}; pass the same, or start with that run's --flagfile."
+                )
+
+    def _before_training(self) -> None:
+        """The run has accepted this job, so its directory may be written to."""
+
+    def _assess(self) -> Report:
+        raise NotImplementedError
+
+    def _inputs(self) -> Inputs:
+        raise NotImplementedError

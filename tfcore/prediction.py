@@ -1,0 +1,122 @@
+"""Scoring a file with a finished run's SavedModel."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from .errors import InputError, first_line, quoted
+from .images.stream import image_batches
+from .jobs.exported import FOLDER, about_export
+from .quality.decision import Decision, answers
+from .tables.cells import Spelling, as_names
+from .tables.drift import drift_warnings
+from .tables.encoding import raw_column
+from .tables.layout import distinct_names
+from .tables.reader import Reader
+from .tables.writer import output_format, write_table
+
+_FAR_BRIGHTER = 20
+
+
+@dataclasses.dataclass
+class Predicted:
+    """`counts` has the rows that got each answer. `warnings` name the inputs that are unlike the training rows."""
+
+    counts: dict[str, int]
+    threshold: float | None
+    warnings: list[str]
+    notes: list[str]
+
+
+def predict(
+    directory: str | os.PathLike[str],
+    data: Any,
+    output: str | os.PathLike[str],
+    *,
+    threshold: float | None = None,
+    missing: Sequence[str] = (),
+    decimal: str | None = None,
+) -> Predicted:
+    """Writes the rows of `data` to `output`, in order, each with its prediction and probability."""
+    directory, output = Path(directory).expanduser(), Path(output).expanduser()
+    about = about_export(directory)
+    classes = about["classes"]
+    Decision(threshold).check(len(classes), probabilities=True)
+    _check_output(output, data)
+    result = Predicted(dict.fromkeys(classes, 0), about["threshold"] if threshold is None else threshold, [], [])
+    if "columns" in about:
+        spelling = Spelling(decimal, (*about["missing"], *as_names(missing)))
+        batches = _table_batches(directory, about, data, spelling, result)
+    else:
+        batches = _image_batches(directory, about, data, result)
+    write_table(output, (_with_answers(rows, np.asarray(shares), result) for rows, shares in batches))
+    return result
+
+
+def _check_output(output: Path, data: Any) -> None:
+    output_format(output)
+    source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    if source and source.exists() and output.exists() and output.samefile(source):
+        raise InputError(f"The output would replace the input, {output}; name another file.")
+    if output.is_dir():
+        raise InputError(f"The output, {output}, is a folder; name a file.")
+    output.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _load(directory: Path) -> Any:
+    try:
+        return tf.saved_model.load(str((directory / FOLDER).absolute()))
+    except (OSError, ValueError, IndexError, RuntimeError, tf.errors.OpError) as error:
+        fix = "run the command that trained it again, which writes it anew"
+        raise InputError(f"Cannot load the SavedModel in {directory} ({first_line(error)}); {fix}.") from error
+
+
+def _table_batches(
+    directory: Path, about: dict[str, Any], data: Any, spelling: Spelling, result: Predicted
+) -> Iterator[tuple[pa.Table, Any]]:
+    kinds = {column["name"]: column["kind"] for column in about["columns"]}
+    reader = Reader(data, list(kinds), spelling, about["decimal"])
+    batches = iter(reader)
+    first = next(batches)
+    own_names = dict(zip(kinds, first.find(list(kinds), "which the model needs"), strict=True))
+    model, oddities, rows = _load(directory), np.zeros((len(kinds), 2), int), 0
+    for cells in itertools.chain([first], batches):
+        raw = {name: raw_column(cells, own_names[name], kind) for name, kind in kinds.items()}
+        oddities, rows = oddities + np.asarray(model.oddities(raw)), rows + len(cells)
+        yield cells.table, model.probability(raw)
+    result.notes += reader.notes
+    result.warnings += drift_warnings(about["columns"], oddities, rows)
+
+
+def _image_batches(
+    directory: Path, about: dict[str, Any], data: Any, result: Predicted
+) -> Iterator[tuple[pa.Table, Any]]:
+    batches = image_batches(data, tuple(about["shape"]))
+    first, model, done, brightest = next(batches), _load(directory), 0, 0.0
+    for pixels in itertools.chain([first], batches):
+        yield pa.table({"row": np.arange(len(pixels)) + done}), model.probability(pixels)
+        done, brightest = done + len(pixels), max(brightest, float(abs(pixels).max()))
+    if brightest and not 1 / _FAR_BRIGHTER < brightest / about["brightest"] < _FAR_BRIGHTER:
+        scales = f"These pixels reach {brightest:g}, and the training pixels {about['brightest']:g}"
+        raise InputError(f"{scales}; store the images on the same scale.")
+
+
+def _with_answers(rows: pa.Table, shares: np.ndarray, result: Predicted) -> pa.Table:
+    classes, ids = list(result.counts), answers(shares, result.threshold)
+    for name, count in zip(classes, np.bincount(ids, minlength=len(classes)).tolist(), strict=True):
+        result.counts[name] += count
+    titles = ["probability"] if shares.ndim == 1 else [f"probability_{name}" for name in classes]
+    added = {"prediction": pa.array(classes).take(ids), **dict(zip(titles, np.atleast_2d(shares.T), strict=True))}
+    taken = {title.casefold() for title in added}
+    names = [f"input_{name}" if name.casefold() in taken else name for name in rows.column_names]
+    for old, new in zip(rows.column_names, names, strict=True):
+        if old != new and (note := f"The input's column {quoted(old)} is kept as {quoted(new)}.") not in result.notes:
+            result.notes.append(note)
+    return pa.table([*rows.columns, *added.values()], distinct_names([*names, *added]))

@@ -1,0 +1,1 @@
+"""How good a classifier is: figures, thresholds, a verdict and a page. Nothing here imports TensorFlow."""

@@ -1,0 +1,39 @@
+"""Which columns a model relies on: how far its AUC falls when one is shuffled."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .ranking import class_rankings, mean_auc
+
+_MOST_ROWS, _MOST_REPEATS = 10_000, 10
+# Each shuffle scores every row again, so wide tables get fewer repeats, and then fewer rows.
+_CELL_BUDGET, _LEAST_ROWS = 2e7, 200
+
+
+def permutation_importance(
+    score: Callable[[np.ndarray], np.ndarray], inputs: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """`[columns, repeats]` falls in AUC, for `inputs` of `[rows, columns]`."""
+    random, columns = np.random.default_rng(0), inputs.shape[1]
+    rows = int(np.clip(_CELL_BUDGET / columns**2 / 2, _LEAST_ROWS, _MOST_ROWS))
+    sample = _sample(labels, rows, random)
+    inputs, labels = inputs[sample], labels[sample]
+    repeats = int(np.clip(min(_CELL_BUDGET / columns**2, 2 * _MOST_ROWS) // len(labels), 2, _MOST_REPEATS))
+    whole, falls = mean_auc(class_rankings(labels, score(inputs))), []
+    copies = np.tile(inputs, (repeats, 1))
+    for column, values in enumerate(inputs.T):
+        copies[:, column] = np.concatenate([random.permutation(values) for _ in range(repeats)])
+        falls.append([whole - mean_auc(class_rankings(labels, part)) for part in np.split(score(copies), repeats)])
+        copies[:, column] = np.tile(values, repeats)
+    return np.array(falls)
+
+
+def _sample(labels: np.ndarray, rows: int, random: np.random.Generator) -> np.ndarray:
+    """About equally from each class. AUC ignores their shares, and a rare class would otherwise vanish."""
+    if len(labels) <= rows:
+        return np.arange(len(labels))
+    classes = np.unique(labels)
+    return np.concatenate(
+        [random.permutation(np.flatnonzero(labels == c))[: rows // len(classes) + 1] for c in classes]
+    )

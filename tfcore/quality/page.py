@@ -1,0 +1,64 @@
+"""`report.html`: one file with no scripts and no links to anything outside it."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import markupsafe
+import numpy as np
+
+from . import plots, verdict
+
+if TYPE_CHECKING:
+    from .report import Report
+
+_MOST_MISTAKES = 24
+
+
+def page(report: "Report") -> str:
+    def plot(draw: Callable[..., None]) -> markupsafe.Markup:
+        return markupsafe.Markup(plots.svg(draw, report))  # Matplotlib has escaped the text in it.
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": verdict.number, "span": verdict.span, "percent": _percent}
+    environment.filters |= {"count": "{:,}".format, "brief": "{:.4g}".format}
+    return environment.get_template("page.html").render(
+        report=report,
+        test=report.figures,
+        alarms=report.alarms(),
+        findings=verdict.findings(report),
+        has_auc=not math.isnan(report.figures["auc"]),
+        mistakes=_worst_mistakes(report),
+        plot=plot,
+        plots=plots,
+    )
+
+
+def _percent(share: float) -> str:
+    return "undefined" if math.isnan(share) else f"{share:.{1 if share >= 0.001 or not share else 3}%}"
+
+
+def _worst_mistakes(report: "Report") -> list[dict[str, Any]]:
+    """The wrong answers that left the least probability to the true class."""
+    if report.images is None or report.images.ndim != 4:
+        return []
+    shares = np.c_[1 - report.scores, report.scores] if report.is_binary else report.scores
+    claims = shares.argmax(axis=1)
+    wrong = np.flatnonzero(claims != report.labels)
+    return [
+        {
+            "row": row,
+            "png": plots.thumbnail(report.images[row]),
+            "truth": report.classes[report.labels[row]],
+            "claim": report.classes[claims[row]],
+            "confidence": shares[row].max(),
+        }
+        for row in wrong[shares[wrong, report.labels[wrong]].argsort()][:_MOST_MISTAKES]
+    ]

@@ -1,0 +1,133 @@
+"""The answer to "is it any good?", in a few sentences."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import quoted
+
+if TYPE_CHECKING:
+    from .report import Report
+
+# A model gives one answer if nearly all rows get it, and it gives the others far more rarely than they are true.
+_NEARLY_ALL, _FAR_FEWER = 0.95, 0.2
+_SIGNIFICANT, _NOTABLE_GAP, _FEW_ROWS = 0.05, 0.03, 10
+
+
+def number(value: float | None, digits: int = 3) -> str:
+    """Never rounds an imperfect figure up to 1."""
+    if value is None or math.isnan(value):
+        return "undefined"
+    while 0 < value < 1 and round(value, digits) == 1:
+        digits += 1
+    return f"{value:.{digits}f}"
+
+
+def span(interval: list[float]) -> str:
+    return "undefined" if math.isnan(interval[0]) else f"{number(interval[0])} to {number(interval[1])}"
+
+
+def alarms(report: "Report") -> list[str]:
+    """What the reader must know before any figure."""
+    figures, found = report.figures, []
+    if failure := _failure(report):
+        found.append(failure)
+    low, high = figures["auc_interval"]
+    if math.isnan(figures["auc"]):
+        found.append("The test rows are all of one class, so AUC is undefined.")
+    elif high < 0.5:
+        found.append("The scores rank backwards: a higher one must mean the class is likelier. Check --positive.")
+    elif low <= 0.5:
+        found.append("The ranking cannot be told from chance: the AUC's interval includes 0.5.")
+    return found
+
+
+def findings(report: "Report") -> list[str]:
+    figures = report.figures
+    lines = [
+        f"Accuracy is {number(figures['accuracy'])} on {figures['rows']:,} test rows; always answering "
+        f"{_majority(report)} gives {number(figures['majority_accuracy'])}.",
+        f"AUC is {number(figures['auc'])} (95% interval {span(figures['auc_interval'])})"
+        + (f", Gini {number(figures['gini'])}, KS {number(figures['ks'])}." if report.is_binary else "."),
+        *(_comparison(report, pair) for pair in report.comparisons),
+        *(_binary_errors(report) if report.is_binary else _class_errors(report)),
+    ]
+    if gap := _calibration_gap(report):
+        lines.append(f"The probabilities are off by {gap:.2f} on average, so do not read them as rates.")
+    if report.is_binary and 0 < (fewest := figures["confusion"].sum(axis=1).min()) < _FEW_ROWS:
+        lines.append(f"One class has only {fewest} of the test rows, so even the intervals are rough.")
+    return lines
+
+
+def _majority(report: "Report") -> str:
+    return quoted(report.classes[report.figures["confusion"].sum(axis=1).argmax()])
+
+
+def _failure(report: "Report") -> str | None:
+    figures = report.figures
+    rows, truths, claims = figures["rows"], figures["confusion"].sum(axis=1), figures["confusion"].sum(axis=0)
+    favourite = claims.argmax()
+    where = f"At threshold {figures['threshold']:.4g} the" if report.is_binary else "The"
+    if claims[favourite] >= _NEARLY_ALL * rows and rows - claims[favourite] < _FAR_FEWER * (rows - truths[favourite]):
+        answer = f"{quoted(report.classes[favourite])} for {claims[favourite]:,} of {rows:,} test rows"
+        fault = f"{where} model gives one answer to nearly everything: {answer}."
+    elif figures["accuracy"] <= figures["majority_accuracy"] < 1:
+        fault = f"{where} model is no better in accuracy than always answering the majority, {_majority(report)}."
+    else:
+        return None
+    if not report.is_binary:
+        return f"{fault} It gets {figures['confusion'].trace():,} right."
+    fault += f" It caught {figures['true_positives']:,} of {truths[1]:,} positives."
+    if report.decision.costs or report.decision.min_recall:
+        return f"{fault} That threshold was set for {'cost' if report.decision.costs else 'recall'}, not accuracy."
+    ranks = figures["auc_interval"][0] > 0.5
+    return fault + " It does rank above chance, so try --false_negative_cost or --min_recall." * ranks
+
+
+def _comparison(report: "Report", pair: dict[str, Any]) -> str:
+    first, second = (f"{name} (AUC {number(report.models[name]['auc'])})" for name in (pair["first"], pair["second"]))
+    if math.isnan(pair["p_value"]):
+        return f"There are too few rows to compare {first} with {second}."
+    chance = "p < 0.001" if pair["p_value"] < 0.001 else f"p = {pair['p_value']:.2g}"
+    if pair["p_value"] >= _SIGNIFICANT:
+        return f"The difference between {first} and {second} is within chance ({chance})."
+    better, worse = (first, second) if pair["difference"] > 0 else (second, first)
+    return f"In ranking, {better} beats {worse}, by more than chance ({chance})."
+
+
+def _binary_errors(report: "Report") -> list[str]:
+    figures = report.figures
+    lines = [
+        f"The positive class is {quoted(report.classes[1])}. The threshold is {figures['threshold']:.4g}, "
+        f"{report.threshold_reason}.",
+        f"Errors: {figures['errors']:,} = {figures['false_positives']:,} false positives + "
+        f"{figures['false_negatives']:,} false negatives.",
+        f"Recall (TPR) is {number(figures['recall'])} (95% interval {span(figures['recall_interval'])}), TNR "
+        f"{number(figures['true_negative_rate'])}, FPR {number(figures['false_positive_rate'])}, precision "
+        f"{number(figures['precision'])}.",
+    ]
+    if report.decision.costs:
+        spent, constant = (f"{figures[name]:,.10g}" for name in ("cost", "cost_of_one_answer"))
+        lines.append(f"The errors cost {spent}; the cheaper of always yes and always no costs {constant}.")
+    return lines
+
+
+def _class_errors(report: "Report") -> list[str]:
+    figures = report.figures
+    if not figures["errors"]:
+        return ["Errors: 0."]
+    mistakes = figures["confusion"] * ~np.eye(len(report.classes), dtype=bool)
+    truth, claim = np.unravel_index(mistakes.argmax(), mistakes.shape)
+    weakest = int(np.nanargmin(figures["recall"]))
+    return [
+        f"Errors: {figures['errors']:,}. The commonest takes {quoted(report.classes[truth])} for "
+        f"{quoted(report.classes[claim])} ({mistakes.max():,} of them).",
+        f"The lowest recall is {number(figures['recall'][weakest])}, for {quoted(report.classes[weakest])}.",
+    ]
+
+
+def _calibration_gap(report: "Report") -> float | None:
+    gap = sum(abs(row["predicted"] - row["observed"]) * row["rows"] for row in report.calibration)
+    gap /= report.figures["rows"]
+    return gap if gap >= _NOTABLE_GAP and report.is_miscalibrated() else None

@@ -1,0 +1,1 @@
+"""Tables: reading them, encoding their columns, and training on them."""

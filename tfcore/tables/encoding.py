@@ -1,0 +1,168 @@
+"""From raw columns to a model's inputs, in TensorFlow ops that training, `predict` and the SavedModel all run."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..errors import require_choice
+from .cells import Cells
+from .numbers import MISSING
+from .survey import NUMBER
+
+SCALINGS = ("quantile", "standard", "none")
+# In compact rows, which must be finite. No centred number is let past `_LARGEST`.
+_NO_NUMBER, _LARGEST, _UNSEEN = 2.0**100, 1e15, -1
+_MOST_VALUES, _LEAST_VALUE_ROWS = 100, 2
+_BINS = 16
+Columns = Mapping[str, tf.Tensor]
+
+
+class Encoding:
+    """`compact` gives one float32 per cell, which is how rows are stored; `expand` turns a batch of those into inputs.
+
+    `columns` holds every statistic, as JSON values. A number becomes ramps, `clip((x - start) * slope, low, high)`,
+    and a category an indicator for each common value. A missing number counts as the median, and has an indicator too.
+    """
+
+    def __init__(self, columns: Sequence[Mapping[str, Any]], missing: Sequence[str] = ()) -> None:
+        self.columns, self.missing = list(columns), list(missing)
+        self.kinds = {column["name"]: column["kind"] for column in columns}
+        ramps = [(index, *ramp) for index, column in enumerate(columns) for ramp in column.get("ramps", [])]
+        marks = [(index, value) for index, column in enumerate(columns) for value in _marked_values(column)]
+        self._ramps, self._marks = np.reshape(ramps, (-1, 5)).T, np.reshape(marks, (-1, 2)).T
+        self.width = len(ramps) + len(marks)
+
+    @classmethod
+    def fit(cls, cells: Cells, kinds: Mapping[str, str], scaling: str) -> "Encoding":
+        require_choice("scaling", scaling, SCALINGS)
+        columns = [
+            {"name": name, "kind": kind, "rows": len(cells)}
+            | (_fit_number(cells.numbers(name), scaling) if kind == NUMBER else _fit_category(*cells.texts(name)))
+            for name, kind in kinds.items()
+        ]
+        return cls(columns, cells.spelling.missing)
+
+    @functools.cached_property
+    def tables(self) -> dict[int, tf.lookup.StaticHashTable]:
+        return {
+            index: tf.lookup.StaticHashTable(
+                tf.lookup.KeyValueTensorInitializer(column["values"], np.arange(len(column["values"]))), _UNSEEN
+            )
+            for index, column in enumerate(self.columns)
+            if column.get("values")
+        }
+
+    def compact(self, raw: Columns) -> tf.Tensor:
+        """`[rows, columns]`, from float64 numbers (NaN if missing) and strings."""
+        return tf.stack([self._compact(index, raw[name]) for index, name in enumerate(self.kinds)], axis=1)
+
+    def expand(self, rows: tf.Tensor) -> tf.Tensor:
+        """`[rows, self.width]`."""
+        parts = []
+        if self._ramps.size:
+            source, start, slope, low, high = self._ramps.astype(np.float32)
+            filled = _columns_of(tf.where(tf.equal(rows, _NO_NUMBER), 0.0, rows), source)
+            parts.append(tf.minimum(tf.maximum((filled - start) * slope, low), high))
+        if self._marks.size:
+            source, value = self._marks.astype(np.float32)
+            parts.append(tf.cast(tf.equal(_columns_of(rows, source), value), tf.float32))
+        return tf.concat(parts, axis=1) if parts else tf.zeros_like(rows[:, :0])
+
+    def oddities(self, raw: Columns) -> tf.Tensor:
+        """`[columns, 2]`: how many cells are missing, and how many are unlike any that the model knows."""
+        counts = []
+        for index, column in enumerate(self.columns):
+            cells = raw[column["name"]]
+            if column["kind"] == NUMBER:
+                flags = [tf.math.is_nan(cells), (cells < column["least"]) | (cells > column["greatest"])]
+            else:
+                codes, is_missing = self._codes(index, cells)
+                flags = [is_missing, tf.equal(codes, _UNSEEN) & ~is_missing]
+            counts.append(tf.math.count_nonzero(flags, axis=1))
+        return tf.stack(counts)
+
+    def rows_of(self, cells: Cells) -> np.ndarray:
+        """The compact rows, a column at a time to spare memory."""
+        rows = np.empty((len(cells), len(self.columns)), np.float32)
+        for index, name in enumerate(cells.find(list(self.kinds), "which the run uses")):
+            rows[:, index] = self._compact(index, raw_column(cells, name, self.columns[index]["kind"]))
+        return rows
+
+    def _compact(self, index: int, cells: tf.Tensor) -> tf.Tensor:
+        column = self.columns[index]
+        if column["kind"] != NUMBER:
+            return tf.cast(self._codes(index, cells)[0], tf.float32)
+        # Centred in float64, so that large values keep their differences. Wild ones are brought nearer.
+        spread = column["greatest"] - column["least"]
+        low, high = (column[end] + side * spread - column["median"] for end, side in [("least", -1), ("greatest", 1)])
+        centred = tf.clip_by_value(cells - column["median"], max(low, -_LARGEST), min(high, _LARGEST))
+        return tf.where(tf.math.is_nan(cells), _NO_NUMBER, tf.cast(centred, tf.float32))
+
+    def _codes(self, index: int, cells: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        distinct, at = tf.unique(cells)
+        keys = _keys(distinct, self.missing)
+        codes = self.tables[index].lookup(keys) if index in self.tables else tf.fill(tf.shape(keys), _UNSEEN)
+        return tf.gather(codes, at), tf.gather(tf.equal(keys, ""), at)
+
+
+def raw_column(cells: Cells, name: str, kind: str) -> tf.Tensor:
+    if kind == NUMBER:
+        return tf.constant(cells.numbers(name))
+    distinct, at = cells.texts(name)
+    return tf.gather(tf.constant(distinct, tf.string), at)
+
+
+def _keys(texts: tf.Tensor, missing: Sequence[str] = ()) -> tf.Tensor:
+    """One spelling for each category: trimmed, in lower case, 1 for 1.0, and "" for missing."""
+    texts = tf.strings.lower(tf.strings.regex_replace(texts, r"^[\s\p{Z}]+|[\s\p{Z}]+$", ""), "utf-8")
+    is_missing = tf.reduce_any(tf.equal(texts[:, None], [*MISSING, *missing]), axis=1)
+    return tf.where(is_missing, "", tf.strings.regex_replace(texts, r"^(-?\d+)[.,]0$", r"\1"))
+
+
+def _fit_category(distinct: list[str], at: np.ndarray) -> dict[str, Any]:
+    counts = collections.Counter[str]()
+    for key, count in zip(_keys(tf.constant(distinct)).numpy(), np.bincount(at).tolist(), strict=True):
+        counts[key.decode()] += count
+    common = sorted(counts, key=lambda key: (-counts[key], key))[:_MOST_VALUES]
+    values = [key for key in common if counts[key] >= _LEAST_VALUE_ROWS]
+    return {"values": values, "missing": counts[""], "unseen": sum(counts[k] for k in counts.keys() - {"", *values})}
+
+
+def _fit_number(cells: np.ndarray, scaling: str) -> dict[str, Any]:
+    finite = np.sort(cells[np.isfinite(cells)])
+    finite = finite if len(finite) else np.zeros(1)
+    median = float(finite[len(finite) // 2])
+    centred = (finite - median).clip(-_LARGEST, _LARGEST)
+    if scaling == "quantile":
+        ramps = _quantile_ramps(centred)
+    elif scaling == "standard":
+        ramps = [(centred.mean(), 1 / max(centred.std(), 1 / _LARGEST), -_LARGEST, _LARGEST)]
+    else:
+        ramps = [(-np.clip(median, -_LARGEST, _LARGEST), 1.0, -_LARGEST, _LARGEST)]
+    ends = {"least": float(finite[0]), "greatest": float(finite[-1]), "median": median}
+    return ends | {"ramps": np.array(ramps).tolist(), "missing": int(np.isnan(cells).sum()), "unseen": 0}
+
+
+def _quantile_ramps(ordered: np.ndarray) -> list[tuple[float, float, float, float]]:
+    """Each rises by 1 across one quantile bin, and has a mean of 0."""
+    edges = np.unique(ordered[np.linspace(0, len(ordered) - 1, _BINS + 1).astype(int)].astype(np.float32)).tolist()
+    sample, ramps = ordered[:: len(ordered) // 10_000 + 1], []
+    for start, stop in itertools.pairwise(edges):
+        width = max(stop - start, 1 / _LARGEST)
+        mean = ((sample - start) / width).clip(0, 1).mean()
+        ramps.append((start + mean * width, 1 / width, -mean, 1 - mean))
+    return ramps
+
+
+def _marked_values(column: Mapping[str, Any]) -> Sequence[float]:
+    return range(len(column["values"])) if column["kind"] != NUMBER else [_NO_NUMBER] * bool(column["missing"])
+
+
+def _columns_of(rows: tf.Tensor, sources: np.ndarray) -> tf.Tensor:
+    is_all = np.array_equal(sources, np.arange(rows.shape[1]))
+    return rows if is_all else tf.gather(rows, sources.astype(np.int32), axis=1)

@@ -1,0 +1,146 @@
+"""Training a classifier on a table, from its encoding to its report."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import tensorflow as tf
+
+from ..engine.rows import Rows
+from ..errors import InputError, listed, quoted, require_range, require_whole
+from ..files import write_json
+from ..jobs.export import Inputs
+from ..jobs.job import Job, Options
+from ..jobs.stopping import EarlyStopping
+from ..quality.decision import Decision
+from ..quality.importance import permutation_importance
+from ..quality.report import Report
+from ..runs.directory import run_of, stored_settings
+from .baseline import logistic_scores
+from .data import Part, Table
+from .encoding import Encoding
+from .leaks import leak_warnings
+from .recipe import TableRecipe
+from .split import stratified
+from .survey import NUMBER
+
+_ENCODING = "encoding.json"
+
+
+class TableJob(Job):
+    """What `tfcore table` does. Inside `with`, `train()` shows the progress and `finish()` returns the `Report`."""
+
+    SAME_NET = (*Job.SAME_NET, "scaling", "classes")
+    recipe: TableRecipe
+
+    def __init__(
+        self,
+        table: Table,
+        directory: str | os.PathLike[str] | None = None,
+        recipe: TableRecipe | None = None,
+        decision: Decision | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        recipe, self._table, self._decision = recipe or TableRecipe(), table, decision or Decision()
+        require_range("validation_share", recipe.validation_share, below=1)
+        require_whole("patience", recipe.patience, least=0)
+        self._decision.check(len(table.classes), probabilities=True)
+        if self._decision.needs_validation(probabilities=True) and not recipe.validation_share:
+            raise InputError("--min_recall is set on validation rows, and there are none; add --validation_share=0.2.")
+        train, validation = map(table.train.take, stratified(table.train.labels, recipe.validation_share))
+        self.encoding = _stored_encoding(directory, options.get("init_from"), table) or Encoding.fit(
+            train.cells, table.kinds, recipe.scaling
+        )
+        if not self.encoding.width:
+            raise InputError("No value of any column occurs twice in the training rows; use other --features.")
+        parts = {"train": train, "validation": validation, "test": table.test}
+        rows = {name: self._rows(part) for name, part in parts.items() if len(part.labels)}
+        recipe = recipe.for_rows(len(train.labels))
+        trainer = recipe.make_trainer((self.encoding.width,), len(table.classes), self.encoding.expand)
+        settings = table.settings | {
+            name: getattr(recipe, name) for name in ("scaling", "validation_share", "patience")
+        }
+        super().__init__(directory, recipe, trainer, rows, settings, options)
+        if recipe.patience and "validation" in rows:
+            self.stopping = EarlyStopping(self.run, trainer, recipe.patience, len(train.labels) // recipe.batch_size)
+        self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes))
+        self.notes = [*table.notes, *self._column_notes(), self._row_note()]
+
+    def _rows(self, part: Part) -> Rows:
+        return Rows(self.encoding.rows_of(part.cells), part.labels)
+
+    def _before_training(self) -> None:
+        write_json(self.run.directory / _ENCODING, {"columns": self.encoding.columns, "missing": self.encoding.missing})
+
+    def _assess(self) -> Report:
+        table, (inputs, labels, _) = self._table, self.rows["test"].host
+        baseline, baseline_rows = logistic_scores(table.train, table.test, self.encoding.kinds)
+        held = self.rows["validation"].host if "validation" in self.rows else None
+        report = Report(
+            labels,
+            {"the net": self._scores(inputs), "logistic regression": baseline},
+            classes=table.classes,
+            decision=self._decision,
+            validation=held and (held.labels, self._scores(held.inputs)),
+        )
+        report.title = f"Predicting {table.label} from {Path(table.train.cells.source).name}"
+        if not np.isnan(report.figures["auc"]):
+            falls = permutation_importance(self._scores, inputs, labels)
+            report.importance = [
+                {"column": name, "auc_fall": own.mean(), "deviation": own.std()}
+                for name, own in sorted(zip(self.encoding.kinds, falls, strict=True), key=lambda pair: -pair[1].mean())
+            ]
+        report.notes.append(
+            f"The logistic regression was fitted to {baseline_rows:,} training and validation rows, with standardised "
+            "numbers and one-hot categories."
+        )
+        return report
+
+    def _inputs(self) -> Inputs:
+        encoding = self.encoding
+        specs = {
+            n: tf.TensorSpec([None], tf.float64 if kind == NUMBER else tf.string) for n, kind in encoding.kinds.items()
+        }
+        facts = [
+            {key: column[key] for key in ("name", "kind", "rows", "missing", "unseen")} for column in encoding.columns
+        ]
+        spelling = self._table.train.cells.spelling
+        about = {"columns": facts, "decimal": spelling.decimal, "missing": spelling.missing}
+        return Inputs(specs, encoding.compact, about, encoding.oddities, list(encoding.tables.values()))
+
+    def _column_notes(self) -> list[str]:
+        kinds = self.encoding.kinds
+        numbers, categories = ([n for n in kinds if (kinds[n] == NUMBER) == wanted] for wanted in (True, False))
+        left_out = [f"{quoted(name)} ({why})" for name, why in self._table.left_out.items() if name not in kinds]
+        unused = [name for name in self._table.kinds if name not in kinds]
+        return [
+            *([f"Numbers ({len(numbers)}): {listed(numbers, 30)}."] if numbers else []),
+            *([f"Categories ({len(categories)}): {listed(categories, 30)}."] if categories else []),
+            *([f"Left out: {', '.join(left_out)}."] if left_out else []),
+            *([f"Left out, as the stored model does not take them: {listed(unused)}."] if unused else []),
+        ]
+
+    def _row_note(self) -> str:
+        sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in self.rows.items())
+        return f"Rows: {sizes}. The test rows play no part in the encoding, the training or the threshold."
+
+
+def _stored_encoding(directory: Any, init_from: Any, table: Table) -> Encoding | None:
+    """Weights mean nothing under another encoding, so a run keeps its own, or that of the run it started from."""
+    own = directory and Path(directory).expanduser()
+    if own and (own / _ENCODING).is_file():
+        # Otherwise this is another table, and the run will refuse it by name.
+        is_same = all(
+            stored_settings(own).get(name) == value for name, value in json.loads(json.dumps(table.settings)).items()
+        )
+        path = own / _ENCODING if is_same else None
+    else:
+        path = init_from and run_of(Path(init_from).expanduser()) / _ENCODING
+    if not path:
+        return None
+    try:
+        return Encoding(**json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is missing or damaged; name the whole directory of a `tfcore table` run.") from None

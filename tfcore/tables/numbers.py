@@ -1,0 +1,63 @@
+"""Numbers as people write them: decimal commas, thousands separators, percent and currency signs."""
+
+import collections
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = ("", "na", "n/a", "nan", "null", "?", ".", "#n/a", "<na>")
+# These can be a label or a category, but never a number.
+_MISSING_NUMBER = ("none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "missing", r"\n")
+OTHER_MARK = {".": ",", ",": "."}
+_ORNAMENTS = r"[\p{Sc}%]"
+
+
+class Parsed(NamedTuple):
+    """`values` is NaN where a cell is missing, or `wrong`."""
+
+    values: np.ndarray
+    wrong: np.ndarray
+
+
+def parse(cells: pa.Array, mark: str, missing: Iterable[str] = ()) -> Parsed:
+    """Reads text whose decimal mark is `mark`."""
+    missing = tuple(missing)
+    if mark == "." and not missing and (plain := _plain(cells)) is not None:
+        return Parsed(plain, np.zeros(len(plain), bool))
+    encoded = pc.dictionary_encode(cells.fill_null(""))
+    texts = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
+    is_missing = pc.is_in(texts, pa.array([*MISSING, *_MISSING_NUMBER, *missing]))
+    texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _ORNAMENTS, ""))
+    texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
+    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$", r"-\1")  # An accountant's negative.
+    groups = rf"[\{OTHER_MARK[mark]}'\p{{Zs}}\x{{2019}}]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}})"
+    is_number = pc.match_substring_regex(
+        texts, rf"^[-+]? ?(({whole}(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|inf(inity)?)$"
+    )
+    texts = pc.replace_substring(pc.replace_substring_regex(texts, rf"{groups}|^\+", ""), mark, ".")
+    values = pc.if_else(pc.and_not(is_number, is_missing), texts, None).cast(pa.float64())
+    wrong, at = pc.invert(pc.or_(is_number, is_missing)), encoded.indices.to_numpy()
+    return Parsed(values.to_numpy(zero_copy_only=False)[at], wrong.to_numpy(zero_copy_only=False)[at])
+
+
+def evident_mark(columns: Iterable[pa.Array]) -> str | None:
+    """The decimal mark of most of those columns that are numbers under only one of the two."""
+    votes: collections.Counter[str] = collections.Counter()
+    for cells in columns:
+        fitting = [mark for mark in OTHER_MARK if not parse(cells, mark).wrong.any()]
+        votes.update(fitting if len(fitting) == 1 else [])
+    return None if votes["."] == votes[","] else votes.most_common(1)[0][0]
+
+
+def _plain(cells: pa.Array) -> np.ndarray | None:
+    """Ten times as fast, for columns as programs write them."""
+    is_blank = pc.equal(cells, "")
+    try:
+        filled = pc.if_else(is_blank, None, cells) if pc.any(is_blank).as_py() else cells
+        return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowInvalid:
+        return None

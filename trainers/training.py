@@ -1,0 +1,110 @@
+"""What `images` and `table` share: a recipe from the flags, and running a job with its progress and verdict."""
+
+import dataclasses
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import tqdm
+from absl import flags
+
+from tfcore.errors import Diverged, InputError
+from tfcore.files import write_text
+from tfcore.quality.report import PAGE
+
+from . import user_model
+from .parsing import flagfile, given
+
+if TYPE_CHECKING:
+    from tfcore.jobs.job import Job, Options
+    from tfcore.jobs.recipe import Recipe
+
+_FLAGFILE = "flags.txt"
+AnyRecipe = TypeVar("AnyRecipe", bound="Recipe")
+
+
+def recipe_from(values: flags.FlagValues, start: AnyRecipe) -> AnyRecipe:
+    chosen = given(values, _recipe_flags(values, start))
+    if "epochs" in chosen or "steps" in chosen:
+        chosen = {"steps": None, "epochs": None} | chosen
+    if values.model:
+        chosen["model"] = user_model.load(values.model)
+    recipe = dataclasses.replace(start, **chosen)
+    for name in chosen.keys() & recipe.unused_fields():
+        raise InputError(f"--{name} has no effect on {values.model}; drop it, or give the model that argument.")
+    return recipe
+
+
+def options_from(values: flags.FlagValues) -> "Options":
+    model = user_model.locate(values.model)[1] if values.model else None
+    options: Any = given(values, ("init_from", "log_every", "eval_every", "checkpoint_every"))
+    return options | {"settings": {"preset": values.preset, "model": model}}
+
+
+def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[str, Any]) -> None:
+    run = job.run
+    try:
+        with job:
+            for line in job.warnings + job.notes:
+                print(line, flush=True)
+            progress = job.train(progress_bar=True)
+            write_text(run.directory / _FLAGFILE, flagfile(own_flags | _resolved_flags(values, job)))
+            _announce(job)
+            for train, watched in progress:
+                tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.watched}: {watched}")
+                sys.stdout.flush()
+            report = job.finish()
+    except Diverged as error:
+        raise Diverged(f"{error} The checkpoint of step {run.saved_step} is kept.", error.step) from None
+    except (KeyboardInterrupt, SystemExit):
+        if run.saved_step is not None:
+            directory = _quoted(run.directory)
+            again = f"tfcore {command} --flagfile={directory}/{_FLAGFILE} --run_dir={directory}"
+            print(f"Stopped, with step {run.saved_step} saved. To go on: {again}", file=sys.stderr)
+        raise
+    speed = f" at {job.trainer.steps_per_second:,.0f} steps/s" if job.trainer.step else ""
+    kept = f", and kept the weights of step {report.kept_step:,}" if report.kept_step else ""
+    print(f"Trained {job.trainer.step:,} steps{speed}{kept}.\n\n{report}\n\nReport: {run.directory / PAGE}")
+    print(f"Run directory: {run.directory}\nTo see it: {_tensorboard()} --logdir {_quoted(run.directory)}")
+
+
+def _recipe_flags(values: flags.FlagValues, recipe: "Recipe") -> list[str]:
+    return [field.name for field in dataclasses.fields(recipe) if field.name in values and field.name != "model"]
+
+
+def _resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
+    """Every choice spelled out, with absolute paths, so that the flagfile works anywhere and under later defaults."""
+    recipe = job.recipe
+    return {
+        "preset": values.preset,
+        "model": "{}:{}".format(*user_model.locate(values.model)) if values.model else None,
+        **{name: getattr(recipe, name) for name in _recipe_flags(values, recipe) if name not in recipe.unused_fields()},
+        **{name: getattr(job, name) for name in ("init_from", "log_every", "eval_every")},
+        "checkpoint_every": values.checkpoint_every,
+    }
+
+
+def _announce(job: "Job") -> None:
+    run, trainer = job.run, job.trainer
+    for note in run.notes:
+        print(note)
+    if run.resumed_from is not None:
+        done = " Its training is complete." * job.is_trained
+        print(f"Resuming {run.directory} from step {run.resumed_from:,}.{done}")
+    how = {"xla": "compiled by XLA", "graph": "as a plain graph", "eager": "eagerly"}[trainer.mode]
+    why = f" because {trainer.mode_reason}" if trainer.mode_reason else ""
+    if not job.is_trained:
+        goal = f"step {job.steps:,}{' at most' if job.stopping else ''}"
+        print(f"Training on {len(job.rows['train']):,} rows to {goal} in {run.directory}, {how}{why}.", flush=True)
+
+
+def _tensorboard() -> str:
+    """`make run` uses an environment that is not on the PATH."""
+    beside_python = shutil.which("tensorboard", path=Path(sys.executable).parent)
+    return _quoted(Path(beside_python)) if beside_python and not shutil.which("tensorboard") else "tensorboard"
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))
