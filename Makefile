@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+PEERS := .venv-peers
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench peers
 
 run: $(READY)
 	$(BIN)/tfcore images
@@ -17,6 +18,14 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/speed.py
+
+# The libraries that benchmarks compare with stay out of the environment that is tested.
+peers: $(PEERS)/.ready
+
+$(PEERS)/.ready: setup.cfg pyproject.toml
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --editable '.[peers]'
+	touch $@
 
 $(READY): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

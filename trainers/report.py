@@ -11,6 +11,7 @@ from tfcore.runs.directory import new_directory
 
 from .parsing import given, require
 from .shared_flags import DECISION, reading
+from .startup import load_meanwhile
 
 
 def run(values: flags.FlagValues) -> None:
@@ -21,6 +22,7 @@ def run(values: flags.FlagValues) -> None:
     if values.run_dir:
         refuse_foreign(Path(values.run_dir).expanduser())
     decision = tfcore.Decision(**given(values, DECISION))
+    load_meanwhile("tfcore.quality.page")
     report = tfcore.report_scores(values.data, score=values.score, decision=decision, **reading(values))
     page = report.save(values.run_dir or new_directory())
     print(report, "", *report.notes, f"Report: {page}", sep="\n")

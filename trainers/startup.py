@@ -1,9 +1,15 @@
-"""Loading TensorFlow in the way that suits the command's own process. The library never does this to a user's."""
+"""Loading libraries in the way that suits the command's own process. The library never does this to a user's."""
 
 import importlib
 import os
 import platform
 import sys
+import threading
+
+
+def load_meanwhile(module: str) -> None:
+    """On the other core, while this thread is in code that does not hold Python's lock."""
+    threading.Thread(target=importlib.import_module, args=[module]).start()
 
 
 def load_tensorflow() -> None:

@@ -22,7 +22,7 @@ def define_all(define: Definer) -> None:
     define.whole("patience", "checks without a lower validation loss before stopping; 0 never stops (10)", least=0)
     define_training(
         define,
-        hidden="64,64",
+        hidden="64",
         optimizer="adam",
         learning_rate="0.1 for sgd, 0.02 for momentum, 0.001 for adam",
         schedule="cosine",

@@ -31,7 +31,11 @@ class Inputs:
 def probabilities(logits: Any) -> tf.Tensor:
     """`[rows]` for the second of two classes, else `[rows, classes]`. In float32, confident rows would tie at 1."""
     logits = tf.cast(logits, tf.float64)
-    return tf.sigmoid(logits[:, 1] - logits[:, 0]) if logits.shape[1] == 2 else tf.nn.softmax(logits)
+    if logits.shape[1] == 2:
+        return tf.sigmoid(logits[:, 1] - logits[:, 0])
+    # The softmax's last bit depends on a row's position, which would break the ties between equal rows.
+    bits = tf.bitcast(tf.nn.softmax(logits), tf.int64)
+    return tf.bitcast(tf.bitwise.bitwise_and(bits + 2**11, -(2**12)), tf.float64)
 
 
 def export(
@@ -46,8 +50,7 @@ def export(
     try:
         module = _module(trainer, sample, dataclasses.replace(inputs, specs=specs), classes, threshold)
         with replacing_path(directory / FOLDER) as partial:
-            options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-            tf.saved_model.save(module, str(partial.absolute()), module.__call__, options)
+            tf.saved_model.save(module, str(partial.absolute()), module.__call__)
             (partial / ABOUT).parent.mkdir()
             write_json(partial / ABOUT, about)
     except (ValueError, TypeError, AttributeError, AssertionError, NotImplementedError, RuntimeError) as error:

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from .ranking import Ranking
+
 _BINS = 10
 _SURPRISE = 0.001
 _EDGE = 1e-6
@@ -13,12 +15,14 @@ def are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min() >= 0 and scores.max() <= 1)
 
 
-def calibration_bins(happened: np.ndarray, probabilities: np.ndarray) -> list[dict[str, float]]:
+def calibration_bins(ranking: Ranking) -> list[dict[str, float]]:
     """The rows by tenths of their probability: what each tenth promised, and what happened."""
-    edges = np.percentile(probabilities, np.linspace(0, 1, _BINS + 1) * 100)
-    bins = edges[1:-1].searchsorted(probabilities)
-    totals = zip(np.bincount(bins), np.bincount(bins, probabilities), np.bincount(bins, happened), strict=True)
-    return [{"rows": rows, "predicted": sum_ / rows, "observed": hits / rows} for rows, sum_, hits in totals if rows]
+    ordered = ranking.ordered
+    tops = np.unique(ordered[np.arange(1, _BINS + 1) * (len(ordered) - 1) // _BINS])
+    ends = ordered.searchsorted(tops, "right")
+    hits = np.diff(ranking.positives.searchsorted(tops, "right"), prepend=0)
+    bins = zip(np.split(ordered, ends[:-1]), hits, strict=True)
+    return [{"rows": len(rows), "predicted": rows.mean(), "observed": count / len(rows)} for rows, count in bins]
 
 
 def is_miscalibrated(happened: np.ndarray, probabilities: np.ndarray) -> bool:

@@ -31,7 +31,7 @@ def figures_of(
     figures["gini"] = 2 * figures["auc"] - 1
     each = _per_class(confusion)
     if classes > 2:
-        precisions = [ranking.average_precision() for ranking in rankings]
+        precisions = [ranking.average_precision for ranking in rankings]
         return (
             figures | each | {"auc_per_class": [ranking.auc for ranking in rankings], "average_precision": precisions}
         )
@@ -41,7 +41,7 @@ def figures_of(
         "threshold": threshold,
         "recall_interval": share_interval(int(confusion[1, 1]), int(confusion[1].sum())),
         "ks": rankings[0].ks(),
-        "average_precision": rankings[0].average_precision(),
+        "average_precision": rankings[0].average_precision,
     }
 
 

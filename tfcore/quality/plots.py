@@ -69,7 +69,7 @@ def precision_recall(axes: Axes, report: "Report") -> None:
         caught, false_alarms = ranking.flagged(ranking.curve_thresholds())
         precision = caught / (caught + false_alarms)
         line = axes.step(np.r_[0, caught / len(ranking.positives)], np.r_[precision[0], precision], where="pre")
-        entries.append((*line, f"{name}: average {number(ranking.average_precision())}"))
+        entries.append((*line, f"{name}: average {number(ranking.average_precision)}"))
     if report.is_binary:
         share = report.labels.mean()
         entries.append((axes.axhline(share, linestyle="--", color=_GREY, linewidth=1), f"chance: {number(share)}"))

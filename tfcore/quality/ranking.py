@@ -1,12 +1,14 @@
 """All that follows from the order of one column of scores. A row is flagged if its score is at least the threshold."""
 
 import functools
+from typing import Literal
 
 import numpy as np
 
 from ..engine.ranking import exact_auc
 
 _MOST_CURVE_POINTS = 400
+_ENDS: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
 class Ranking:
@@ -26,28 +28,35 @@ class Ranking:
         positives, negatives = self.positives, self.negatives
         return len(positives) - positives.searchsorted(thresholds), len(negatives) - negatives.searchsorted(thresholds)
 
+    @functools.cached_property
+    def ordered(self) -> np.ndarray:
+        return np.sort(self._scores)
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each positive, the positives and the negatives below it; and then the same with ties counted."""
+        positives, negatives = self.positives, self.negatives
+        return [(positives.searchsorted(positives, end), negatives.searchsorted(positives, end)) for end in _ENDS]
+
+    @functools.cached_property
     def average_precision(self) -> float:
-        caught, false_alarms = self.flagged(self.positives)
+        caught, false_alarms = len(self.positives) - self._places[0][0], len(self.negatives) - self._places[0][1]
         return float(np.mean(caught / (caught + false_alarms))) if self.has_both else np.nan
 
     def ks(self) -> float:
         """The widest gap between the two classes' distributions. It lies at a positive's score or just above one."""
         if not self.has_both:
             return np.nan
-        positives, negatives = self.positives, self.negatives
-        gaps = (
-            positives.searchsorted(positives, side) / len(positives)
-            - negatives.searchsorted(positives, side) / len(negatives)
-            for side in ("left", "right")
-        )
+        gaps = (own / len(self.positives) - other / len(self.negatives) for own, other in self._places)
         return max(float(abs(gap).max()) for gap in gaps)
 
     def sorted_influences(self) -> tuple[np.ndarray, np.ndarray]:
         """How far each positive and each negative moves the AUC: DeLong's components, in the order of the scores."""
-        positives, negatives = self.positives, self.negatives
-        beaten = _share_below(negatives, positives)
-        beaten_by = 1 - _share_below(positives, negatives)
-        return (beaten - self.auc) / len(positives), (beaten_by - self.auc) / len(negatives)
+        positives, negatives = len(self.positives), len(self.negatives)
+        [(_, below), (_, not_above)] = self._places
+        beaten = (below + not_above) / (2 * negatives)
+        passed = np.bincount(np.r_[below, not_above], minlength=negatives)[:negatives].cumsum() / (2 * positives)
+        return (beaten - self.auc) / positives, (1 - self.auc - passed) / negatives
 
     def influences(self) -> np.ndarray:
         """The same in the order of the rows, which costs a slower sort."""
@@ -68,7 +77,7 @@ class Ranking:
     def deciles(self) -> list[dict[str, float]]:
         """What approving the safest tenth, fifth and so on would do. Tied rows stay together."""
         rows, bad = len(self._scores), len(self.positives)
-        cutoffs = np.unique(np.sort(self._scores)[np.arange(1, 10) * rows // 10])
+        cutoffs = np.unique(self.ordered[np.arange(1, 10) * rows // 10])
         table, approved_before, missed_before = [], 0, 0
         for cutoff, caught, false_alarms in [*zip(cutoffs, *self.flagged(cutoffs), strict=True), (np.nan, 0, 0)]:
             approved, missed = rows - caught - false_alarms, bad - caught
@@ -90,7 +99,3 @@ def class_rankings(labels: np.ndarray, scores: np.ndarray) -> list[Ranking]:
 def mean_auc(rankings: list[Ranking]) -> float:
     values = [ranking.auc for ranking in rankings if ranking.has_both]
     return float(np.mean(values)) if values else np.nan
-
-
-def _share_below(ordered: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(ordered))

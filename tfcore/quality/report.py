@@ -1,5 +1,6 @@
 """A classifier's report: its figures and verdict, and the directory that keeps them."""
 
+import functools
 import itertools
 import json
 import os
@@ -14,7 +15,7 @@ from ..files import SUMMARY, write_json, write_text
 from . import calibration, uncertainty, verdict
 from .decision import Decision
 from .figures import figures_of
-from .ranking import class_rankings, mean_auc
+from .ranking import Ranking, class_rankings, mean_auc
 
 PAGE = "report.html"
 _FORMAT = 1
@@ -64,7 +65,8 @@ class Report:
         self.models = self._models()
         self.comparisons = self._comparisons()
         self.cutoffs = self.own_rankings[0].deciles() if self.is_binary else []
-        self.calibration = calibration.calibration_bins(*self._promises()) if self.are_probabilities else []
+        promised = self.own_rankings[0] if self.is_binary else Ranking(*self._promises())
+        self.calibration = calibration.calibration_bins(promised) if self.are_probabilities else []
         self.title = "Classifier report"
         self.warnings: list[str] = []
         self.notes: list[str] = []
@@ -80,6 +82,7 @@ class Report:
     def alarms(self) -> list[str]:
         return self.warnings + verdict.alarms(self)
 
+    @functools.cached_property
     def is_miscalibrated(self) -> bool:
         return calibration.is_miscalibrated(*self._promises())
 

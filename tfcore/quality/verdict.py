@@ -47,7 +47,7 @@ def findings(report: "Report") -> list[str]:
     figures = report.figures
     lines = [
         f"Accuracy is {number(figures['accuracy'])} on {figures['rows']:,} test rows; always answering "
-        f"{_majority(report)} gives {number(figures['majority_accuracy'])}.",
+        f"{_majority(report)} gives {number(figures['majority_accuracy'])}{_doubt(figures['confusion'])}.",
         f"AUC is {number(figures['auc'])} (95% interval {span(figures['auc_interval'])})"
         + (f", Gini {number(figures['gini'])}, KS {number(figures['ks'])}." if report.is_binary else "."),
         *(_comparison(report, pair) for pair in report.comparisons),
@@ -55,13 +55,20 @@ def findings(report: "Report") -> list[str]:
     ]
     if gap := _calibration_gap(report):
         lines.append(f"The probabilities are off by {gap:.2f} on average, so do not read them as rates.")
-    if report.is_binary and 0 < (fewest := figures["confusion"].sum(axis=1).min()) < _FEW_ROWS:
+    if (fewest := min(filter(None, figures["confusion"].sum(axis=1)))) < _FEW_ROWS:
         lines.append(f"One class has only {fewest} of the test rows, so even the intervals are rough.")
     return lines
 
 
 def _majority(report: "Report") -> str:
     return quoted(report.classes[report.figures["confusion"].sum(axis=1).argmax()])
+
+
+def _doubt(confusion: np.ndarray) -> str:
+    """McNemar's test, on the rows where the model and the majority answer differ in being right."""
+    majority = confusion.sum(axis=1).argmax()
+    won, lost = (count - confusion[majority, majority] for count in (confusion.trace(), confusion[majority].sum()))
+    return ", and that lead is within chance" if 0 < won - lost < 1.96 * math.sqrt(won + lost) else ""
 
 
 def _failure(report: "Report") -> str | None:
@@ -121,8 +128,8 @@ def _class_errors(report: "Report") -> list[str]:
     truth, claim = np.unravel_index(mistakes.argmax(), mistakes.shape)
     weakest = int(np.nanargmin(figures["recall"]))
     return [
-        f"Errors: {figures['errors']:,}. The commonest takes {quoted(report.classes[truth])} for "
-        f"{quoted(report.classes[claim])} ({mistakes.max():,} of them).",
+        f"Errors: {figures['errors']:,}. The commonest is {quoted(report.classes[truth])} taken for "
+        f"{quoted(report.classes[claim])} ({mistakes.max():,}).",
         f"The lowest recall is {number(figures['recall'][weakest])}, for {quoted(report.classes[weakest])}.",
     ]
 
@@ -130,4 +137,4 @@ def _class_errors(report: "Report") -> list[str]:
 def _calibration_gap(report: "Report") -> float | None:
     gap = sum(abs(row["predicted"] - row["observed"]) * row["rows"] for row in report.calibration)
     gap /= report.figures["rows"]
-    return gap if gap >= _NOTABLE_GAP and report.is_miscalibrated() else None
+    return gap if gap >= _NOTABLE_GAP and report.is_miscalibrated else None

@@ -18,7 +18,7 @@ SCALINGS = ("quantile", "standard", "none")
 # In compact rows, which must be finite. No centred number is let past `_LARGEST`.
 _NO_NUMBER, _LARGEST, _UNSEEN = 2.0**100, 1e15, -1
 _MOST_VALUES, _LEAST_VALUE_ROWS = 100, 2
-_BINS = 16
+_BINS = 8
 Columns = Mapping[str, tf.Tensor]
 
 

@@ -12,6 +12,7 @@ MISSING = ("", "na", "n/a", "nan", "null", "?", ".", "#n/a", "<na>")
 # These can be a label or a category, but never a number.
 _MISSING_NUMBER = ("none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "missing", r"\n")
 OTHER_MARK = {".": ",", ",": "."}
+_TRIAL_ROWS = 100
 _ORNAMENTS = r"[\p{Sc}%]"
 
 
@@ -55,9 +56,11 @@ def evident_mark(columns: Iterable[pa.Array]) -> str | None:
 
 def _plain(cells: pa.Array) -> np.ndarray | None:
     """Ten times as fast, for columns as programs write them."""
+    cells = pc.ascii_trim_whitespace(cells)
     is_blank = pc.equal(cells, "")
+    filled = pc.if_else(is_blank, None, cells) if pc.any(is_blank).as_py() else cells
     try:
-        filled = pc.if_else(is_blank, None, cells) if pc.any(is_blank).as_py() else cells
+        filled[:_TRIAL_ROWS].cast(pa.float64())  # A cast goes on after a failure, and each one is slow.
         return filled.cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
         return None

@@ -145,6 +145,9 @@ class Reader:
         if width > _MOST_COLUMNS + 1:
             raise InputError(f"{self.source} has over {_MOST_COLUMNS:,} columns; keep fewer.")
         connection = self._cleanup.enter_context(connect())
+        if query is _READ_TEXT:
+            # DuckDB keeps the text that it has read until it reaches this limit.
+            connection.execute(f"SET memory_limit = '{200 + width // 5}MB'")
         result = connection.sql(query, params={"path": glob.escape(str(path.absolute())), **parameters})
         return result.to_arrow_reader(max(_ROWS_FOR_DECIMAL, _CELLS_PER_BATCH // width))
 

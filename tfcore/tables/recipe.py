@@ -28,7 +28,7 @@ class TableRecipe(Recipe):
     RATES: ClassVar = {"sgd": 0.1, "momentum": 0.02, "adam": 0.001}
 
     model: Callable[..., tf.Module] = mlp
-    hidden: tuple[int, ...] = (64, 64)
+    hidden: tuple[int, ...] = (64,)
     optimizer: str = "adam"
     schedule: str = "cosine"
     weight_decay: float = 0.0

@@ -1,0 +1,18 @@
+"""Timing a fresh process."""
+
+import os
+import subprocess
+import sys
+import time
+
+TFCORE = [sys.executable, "-m", "tfcore_trainers"]
+
+
+def measure(*command):
+    """Seconds, and peak memory in MB."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
