@@ -1,4 +1,4 @@
-"""`report` beside pandas and scikit-learn, and `predict`'s time and memory: `python benchmarks/scoring.py ADULT_CSV`."""
+"""`report` beside pandas and scikit-learn, and the cost of `predict`: `python benchmarks/scoring.py ADULT_CSV`."""
 
 import statistics
 import sys

@@ -8,12 +8,21 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 
+def shared(name):
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data" / name
+    if not folder.is_dir():
+        pytest.skip(f"the public data is not in ../shared/data/{name}")
+    return folder
+
+
 @pytest.fixture
 def mnist():
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data" / "mnist"
-    if not folder.is_dir():
-        pytest.skip("the MNIST files are not in ../shared/data/mnist")
-    return folder
+    return shared("mnist")
+
+
+@pytest.fixture
+def public_tables():
+    return shared("tables")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,5 @@
 import collections
+import csv
 import gzip
 import json
 import os
@@ -93,6 +94,38 @@ def command(*arguments, **environment):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment, timeout=300
     )
+
+
+def loans(rows=400, seed=0):
+    """Columns of numbers with gaps, categories, an ID, free text and a constant, and a label that depends on three."""
+    random = np.random.default_rng(seed)
+    income, debt = random.lognormal(10, 0.5, rows).round(2), random.uniform(0, 60, rows).round(1)
+    home = random.choice(["rent", "own", "café"], rows)
+    log_odds = debt / 12 - np.log(income) + 6.2 + (home == "rent")
+    return {
+        "id": list(range(1000, 1000 + rows)),
+        "income": [
+            None if gap else value for value, gap in zip(income.tolist(), random.random(rows) < 0.1, strict=True)
+        ],
+        "debt": debt.tolist(),
+        "home": home.tolist(),
+        "noise": random.integers(0, 9, rows).tolist(),
+        "comment": [f"called on day {day}" for day in random.permutation(rows)],
+        "country": ["nl"] * rows,
+        "default": (random.random(rows) < 1 / (1 + np.exp(-log_odds))).astype(int).tolist(),
+    }
+
+
+def write_csv(path, columns, **options):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **options).writerows([columns, *zip(*columns.values(), strict=True)])
+    return path
+
+
+def read_csv(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    return {name: [row[at] for row in rows] for at, name in enumerate(header)}
 
 
 def idx_bytes(array):

@@ -41,15 +41,16 @@ def test_the_defaults_learn_the_bundled_digits_quietly():
     [directory] = Path("runs").iterdir()
     assert f"tensorboard --logdir {directory}" in result.stdout
     assert summary(directory)["test"]["accuracy"] >= 0.97
-    assert summary(directory)["test"].keys() >= {"rows", "loss", "accuracy", "auc"}
+    assert summary(directory)["test"].keys() >= {"rows", "loss", "accuracy", "auc", "auc_interval", "errors"}
+    assert (directory / "report.html").read_text().count("<img") == summary(directory)["test"]["errors"]
 
 
-@pytest.mark.parametrize("arguments", [[], ["images", "--help"], ["bench", "--help"], ["images", "--stpes=1"]])
+@pytest.mark.parametrize("arguments", [[], ["table", "--help"], ["bench", "--help"], ["images", "--stpes=1"]])
 def test_help_and_mistyped_flags_do_not_load_tensorflow(arguments):
     code = f"import sys, tfcore_trainers.main as m; m.main({arguments}); sys.exit('tensorflow' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0
-    assert 1 <= len((result.stdout + result.stderr).splitlines()) < 30
+    assert 1 <= len((result.stdout + result.stderr).splitlines()) < 50
 
 
 def test_the_flagfile_repeats_the_run_from_anywhere(tmp_path, monkeypatch):

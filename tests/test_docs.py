@@ -21,7 +21,10 @@ BLOCKS = [
 def test_python_blocks(block, tmp_path, capsys):
     (tmp_path / "example.py").write_text(block)
     runpy.run_path("example.py")
-    assert "loss" in capsys.readouterr().out or summary(next(tmp_path.glob("runs/*")))["status"] == "finished"
+    assert (
+        re.search("loss|AUC is", capsys.readouterr().out)
+        or summary(next(tmp_path.glob("runs/*")))["status"] == "finished"
+    )
 
 
 def test_links_lead_somewhere():

@@ -4,15 +4,28 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
-from helpers import ROOT, event_steps, lines, summary
+from helpers import ROOT, event_steps, lines, read_csv, summary, weights
 from tfcore_trainers.main import main
 
 import tfcore
 
+STORED = ROOT / "tests" / "stored"
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda path: path.name)
-def test_a_stored_run_loads_and_trains_on(stored):
+
+def test_a_run_without_a_savedmodel_gains_one_without_training(capsys):
+    shutil.copytree(STORED / "format-1", "old")
+    predict = ["predict", "--run_dir=old", "--data=digits", "--output=out.csv"]
+    assert main(predict) == 1
+    assert "run the command that trained it again" in capsys.readouterr().err
+    assert main(["images", "--flagfile=old/flags.txt", "--run_dir=old"]) == 0
+    assert main(predict) == 0
+    assert weights("old") == weights(STORED / "format-1")
+    answers = np.array(read_csv("out.csv")["prediction"], int)
+    assert np.mean(answers == tfcore.load_images().test[1]) == summary(STORED / "format-1")["test"]["accuracy"]
+
+
+def test_a_stored_run_loads_and_trains_on():
+    stored = STORED / "format-1"
     shutil.copytree(stored, "old")
     model = tfcore.MLP([64, 4, 10])
     tfcore.load_weights(model, "old")

@@ -63,5 +63,9 @@ def quoted(text: str) -> str:
     return f'"{shortened(text, 60)}"'
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listed(texts: Sequence[str], most: int = 12) -> str:
     return ", ".join(map(quoted, texts[:most])) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

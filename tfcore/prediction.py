@@ -16,13 +16,13 @@ from .images.stream import image_batches
 from .jobs.exported import FOLDER, about_export
 from .quality.decision import Decision, answers
 from .tables.cells import Spelling, as_names
-from .tables.drift import drift_warnings
+from .tables.drift import ODDITIES, drift_warnings
 from .tables.encoding import raw_column
 from .tables.layout import distinct_names
 from .tables.reader import Reader
 from .tables.writer import output_format, write_table
 
-_FAR_BRIGHTER = 20
+_OTHER_SCALE, _MANY_IMAGES = 8, 20
 
 
 @dataclasses.dataclass
@@ -86,7 +86,7 @@ def _table_batches(
     batches = iter(reader)
     first = next(batches)
     own_names = dict(zip(kinds, first.find(list(kinds), "which the model needs"), strict=True))
-    model, oddities, rows = _load(directory), np.zeros((len(kinds), 2), int), 0
+    model, oddities, rows = _load(directory), np.zeros((len(kinds), len(ODDITIES)), int), 0
     for cells in itertools.chain([first], batches):
         raw = {name: raw_column(cells, own_names[name], kind) for name, kind in kinds.items()}
         oddities, rows = oddities + np.asarray(model.oddities(raw)), rows + len(cells)
@@ -99,13 +99,21 @@ def _image_batches(
     directory: Path, about: dict[str, Any], data: Any, result: Predicted
 ) -> Iterator[tuple[pa.Table, Any]]:
     batches = image_batches(data, tuple(about["shape"]))
-    first, model, done, brightest = next(batches), _load(directory), 0, 0.0
+    first, model, done, brightest, total = next(batches), _load(directory), 0, 0.0, 0.0
     for pixels in itertools.chain([first], batches):
         yield pa.table({"row": np.arange(len(pixels)) + done}), model.probability(pixels)
         done, brightest = done + len(pixels), max(brightest, float(abs(pixels).max()))
-    if brightest and not 1 / _FAR_BRIGHTER < brightest / about["brightest"] < _FAR_BRIGHTER:
-        scales = f"These pixels reach {brightest:g}, and the training pixels {about['brightest']:g}"
-        raise InputError(f"{scales}; store the images on the same scale.")
+        total += float(pixels.mean()) * len(pixels)
+    ratio, mean = brightest / about["brightest"], total / done
+    unlike = (
+        f"These pixels reach {brightest:g} with a mean of {mean:.3g}, and the training pixels {about['brightest']:g} "
+        f"and {about['mean']:.3g}; store the images on the same scale, and not inverted or centred."
+    )
+    # A few images may just be dark.
+    if done >= _MANY_IMAGES and not 1 / _OTHER_SCALE < ratio < _OTHER_SCALE:
+        raise InputError(unlike)
+    if not 1 / _OTHER_SCALE < ratio < _OTHER_SCALE or abs(mean - about["mean"]) > about["brightest"] / 3:
+        result.warnings.append(unlike)
 
 
 def _with_answers(rows: pa.Table, shares: np.ndarray, result: Predicted) -> pa.Table:

@@ -6,7 +6,7 @@ from pathlib import Path
 from absl import flags
 
 import tfcore
-from tfcore.errors import quoted
+from tfcore.errors import counted, quoted
 from tfcore.jobs.exported import about_export
 
 from .parsing import given, require
@@ -26,4 +26,8 @@ def run(values: flags.FlagValues) -> None:
     answers = ", ".join(f"{count:,} {quoted(name)}" for name, count in result.counts.items())
     answers = f": {answers}" if len(result.counts) <= _MOST_CLASSES_SHOWN else ""
     rule = "" if result.threshold is None else f", at threshold {result.threshold:.4g}"
-    print(*result.notes, f"Wrote {sum(result.counts.values()):,} rows to {values.output}{rule}{answers}.", sep="\n")
+    print(
+        *result.notes,
+        f"Wrote {counted(sum(result.counts.values()), 'row')} to {values.output}{rule}{answers}.",
+        sep="\n",
+    )

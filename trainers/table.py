@@ -37,5 +37,5 @@ def _table_arguments(values: flags.FlagValues) -> dict[str, Any]:
         require(values, "data")
     if split := given(values, _SPLIT):
         preset = {name: value for name, value in preset.items() if name not in _SPLIT}
-    columns = given(values, ("data", "features", "drop", "categories"))
+    columns = given(values, ("data", "features", "drop", "categories", "split_seed"))
     return {"data": BUNDLED} | preset | columns | reading(values) | split

@@ -15,6 +15,7 @@ def define_all(define: Definer) -> None:
     define.text("test_data", "a file of test rows, in place of a share")
     define.whole("train_rows", "train on the first N labelled rows and test on the rest, in place of either")
     define.rivals(["test_share"], ["test_data"], ["train_rows"])
+    define.whole("split_seed", "decides which rows make up the test share (0)", least=0)
     define_decision(define)
     define.choice("preset", ["bankloan", "creditset"], ": a published experiment; any flag overrides it")
     define.choice("scaling", ["quantile", "standard", "none"], ": how numbers are encoded (quantile)")

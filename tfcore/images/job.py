@@ -1,7 +1,7 @@
 """Training a classifier on images, through to its report."""
 
 import os
-from typing import Unpack
+from typing import Any, Unpack
 
 import tensorflow as tf
 
@@ -46,5 +46,6 @@ class ImageJob(Job):
 
     def _inputs(self) -> Inputs:
         shape = self._images.shape
-        about = {"shape": shape, "brightest": self._images.brightest}
+        about: dict[str, Any] = {"shape": shape, "brightest": self._images.brightest}
+        about["mean"] = float(self._images.train[0][:: len(self.rows["train"]) // 1000 + 1].mean())
         return Inputs(tf.TensorSpec([None, *shape], tf.float32, "images"), lambda pixels: pixels, about)

@@ -88,5 +88,5 @@ def _check(stored: tuple[int, ...], dtype: np.dtype, shape: tuple[int, ...], sou
     is_same = sides(stored[1:]) in (sides(shape), [math.prod(shape)]) or shape == (math.prod(stored[1:]),)
     if dtype.kind not in "biuf" or len(stored) < 2 or not stored[0] or not is_same:
         raise InputError(
-            f"{source} holds {dtype} {list(stored)}, but the model takes rows of numbers shaped {list(shape)}."
+            f"{source} holds {dtype} {list(stored)}, but the model takes numbers shaped [rows, {str(list(shape))[1:]}."
         )

@@ -24,17 +24,16 @@ class Inputs:
     specs: Any
     compact: Callable[[Any], tf.Tensor]
     about: dict[str, Any]
-    oddities: Callable[[Any], tf.Tensor] = lambda raw: tf.zeros([0, 2], tf.int64)
+    oddities: Callable[[Any], tf.Tensor] = lambda raw: tf.zeros([0, 4], tf.int64)
     resources: Sequence[Any] = ()
 
 
 def probabilities(logits: Any) -> tf.Tensor:
     """`[rows]` for the second of two classes, else `[rows, classes]`. In float32, confident rows would tie at 1."""
     logits = tf.cast(logits, tf.float64)
-    if logits.shape[1] == 2:
-        return tf.sigmoid(logits[:, 1] - logits[:, 0])
-    # The softmax's last bit depends on a row's position, which would break the ties between equal rows.
-    bits = tf.bitcast(tf.nn.softmax(logits), tf.int64)
+    shares = tf.sigmoid(logits[:, 1] - logits[:, 0]) if logits.shape[1] == 2 else tf.nn.softmax(logits)
+    # The last bit depends on a row's position, which would break the ties between equal rows.
+    bits = tf.bitcast(shares, tf.int64)
     return tf.bitcast(tf.bitwise.bitwise_and(bits + 2**11, -(2**12)), tf.float64)
 
 
@@ -92,11 +91,13 @@ def _signature_names(columns: Iterable[str]) -> dict[str, str]:
     def is_usable(name: str) -> bool:
         return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not keyword.iskeyword(name) and name != "self"
 
-    names = {column: column for column in columns if is_usable(column)}
-    for column in (column for column in columns if not is_usable(column)):
+    names: dict[str, str] = {}
+    taken = set()  # TensorFlow compares them in lower case.
+    for column in sorted(columns, key=lambda column: not is_usable(column)):
         name = re.sub(r"\W", "_", column, flags=re.ASCII)
         name = name if name[0].isalpha() else f"column_{name}"
-        while not is_usable(name) or name in names.values():
+        while not is_usable(name) or name.lower() in taken:
             name += "_"
         names[column] = name
+        taken.add(name.lower())
     return names

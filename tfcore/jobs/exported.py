@@ -20,7 +20,7 @@ def about_export(directory: Path) -> dict[str, Any]:
         ) from None
     fix = "run the command that trained it again, with this --run_dir"
     if status != "finished":
-        raise InputError(f"The run in {directory} is {status}, not finished; {fix}.")
+        raise InputError(f"The run in {directory} has not finished (it was last {status}); {fix}.")
     try:
         about = json.loads((directory / FOLDER / ABOUT).read_bytes())
     except (OSError, ValueError):

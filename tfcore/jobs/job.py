@@ -1,5 +1,6 @@
 """A classifier's whole run: the loop, and then its report and its exported model."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -72,6 +73,11 @@ class Job:
 
     def __enter__(self) -> Self:
         self.run.__enter__()
+        # Once patience has run out, another total would change nothing but misstate how the weights came about.
+        if self.stopping and self.stopping.is_done:
+            self.steps = self.run.state["steps"]
+            self.recipe = dataclasses.replace(self.recipe, steps=self.steps)
+        self.run.state |= {"steps": self.steps} if self.stopping else {}
         return self
 
     def __exit__(self, *exception: Any) -> bool | None:
@@ -121,7 +127,11 @@ class Job:
                 f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}.",
             ]
         write_text(run.directory / PAGE, report.html())
-        run.finish(report.summary() | {"kept_step": report.kept_step})
+        kept: dict[str, Any] = {"kept_step": report.kept_step}
+        if self.stopping:  # The last record of these rows is of weights that were not kept.
+            scores = self.trainer.evaluate(self.rows["validation"])
+            kept["validation"] = {name: scores[name] for name in scores if name != "auc_curves"}
+        run.finish(report.summary() | kept)
         return report
 
     def _watch(self, reports: Iterator[Scores]) -> Iterator[tuple[Scores, Scores]]:

@@ -17,13 +17,15 @@ def permutation_importance(
     """`[columns, repeats]` falls in AUC, for `inputs` of `[rows, columns]`."""
     random, columns = np.random.default_rng(0), inputs.shape[1]
     rows = int(np.clip(_CELL_BUDGET / columns**2 / 2, _LEAST_ROWS, _MOST_ROWS))
-    sample = _sample(labels, rows, random)
+    sample, population = _sample(labels, rows, random), inputs
     inputs, labels = inputs[sample], labels[sample]
     repeats = int(np.clip(min(_CELL_BUDGET / columns**2, 2 * _MOST_ROWS) // len(labels), 2, _MOST_REPEATS))
     whole, falls = mean_auc(class_rankings(labels, score(inputs))), []
     copies = np.tile(inputs, (repeats, 1))
     for column, values in enumerate(inputs.T):
-        copies[:, column] = np.concatenate([random.permutation(values) for _ in range(repeats)])
+        copies[:, column] = np.concatenate(
+            [random.choice(population[:, column], len(values), False) for _ in range(repeats)]
+        )
         falls.append([whole - mean_auc(class_rankings(labels, part)) for part in np.split(score(copies), repeats)])
         copies[:, column] = np.tile(values, repeats)
     return np.array(falls)

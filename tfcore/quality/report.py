@@ -168,7 +168,9 @@ def refuse_foreign(directory: Path) -> None:
 def _checked(labels: Any, named_scores: Mapping[str, Any]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     ids, columns = np.asarray(labels), {}
     if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "biuf" or not named_scores:
-        raise InputError("A report needs scores, and one class id from 0 for each row.")
+        raise InputError(
+            "A report needs scores, and a class id from 0 for each row; for named labels use report_scores."
+        )
     for name, given in named_scores.items():
         scores = np.asarray(given)
         if scores.dtype.kind not in "biuf" or scores.ndim not in (1, 2) or len(scores) != len(ids):

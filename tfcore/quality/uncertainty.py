@@ -38,7 +38,7 @@ def share_interval(hits: int, rows: int) -> list[float]:
     if not rows:
         return [np.nan, np.nan]
     centre, margin = hits + _Z**2 / 2, _Z * math.sqrt(hits * (rows - hits) / rows + _Z**2 / 4)
-    return [max(0, centre - margin) / (rows + _Z**2), min(1, (centre + margin) / (rows + _Z**2))]
+    return np.round(np.array([centre - margin, centre + margin]) / (rows + _Z**2), 14).clip(0, 1).tolist()
 
 
 def _by_class(labels: np.ndarray, values: np.ndarray) -> Iterable[np.ndarray]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 # A model gives one answer if nearly all rows get it, and it gives the others far more rarely than they are true.
 _NEARLY_ALL, _FAR_FEWER = 0.95, 0.2
-_SIGNIFICANT, _NOTABLE_GAP, _FEW_ROWS = 0.05, 0.03, 10
+_SIGNIFICANT, _NOTABLE_GAP, _FEW_ROWS = 0.05, 0.03, 30
 
 
 def number(value: float | None, digits: int = 3) -> str:
@@ -36,10 +36,12 @@ def alarms(report: "Report") -> list[str]:
     low, high = figures["auc_interval"]
     if math.isnan(figures["auc"]):
         found.append("The test rows are all of one class, so AUC is undefined.")
-    elif high < 0.5:
-        found.append("The scores rank backwards: a higher one must mean the class is likelier. Check --positive.")
-    elif low <= 0.5:
+    elif low <= 0.5 <= high:
         found.append("The ranking cannot be told from chance: the AUC's interval includes 0.5.")
+    for name, model in report.models.items():
+        if model["auc_interval"][1] < 0.5:
+            fix = "" if report.history else " If a higher score means safer, put a minus sign before its name."
+            found.append(f"The scores of {name} rank backwards: the higher, the less likely the class.{fix}")
     return found
 
 
@@ -54,9 +56,12 @@ def findings(report: "Report") -> list[str]:
         *(_binary_errors(report) if report.is_binary else _class_errors(report)),
     ]
     if gap := _calibration_gap(report):
-        lines.append(f"The probabilities are off by {gap:.2f} on average, so do not read them as rates.")
+        trust = ", as the formula for the threshold did" * report.threshold_reason.startswith("because a false")
+        lines.append(f"The probabilities are off by {gap:.2f} on average, so do not read them as rates{trust}.")
     if (fewest := min(filter(None, figures["confusion"].sum(axis=1)))) < _FEW_ROWS:
-        lines.append(f"One class has only {fewest} of the test rows, so even the intervals are rough.")
+        lines.append(
+            f"One class has only {fewest} of the test rows, so the AUC is less certain than its interval says."
+        )
     return lines
 
 

@@ -110,6 +110,7 @@ class Run:
 
     def before_call(self, step: int) -> None:
         """The caller's loop body has finished, so the logs are complete up to this step: the moment to save."""
+        self._results = {}
         if self._signals.pending:
             self._save("interrupted")
             self._signals.raise_pending()
@@ -155,6 +156,7 @@ class Run:
             self._restored_weights = checkpoints.weights_in(state)
             stored = json.loads(state["run"].tobytes())
             self._position, self._latest, self.state = Position(**stored["logs"]), stored["latest"], stored["state"]
+            self._results = stored.get("results", {})
             self.arrays = {name.removeprefix(_ARRAYS): state[name] for name in state if name.startswith(_ARRAYS)}
             self.resumed_from = self.saved_step = self._trainer.step
         elif (self._path / SUMMARY).exists():
@@ -193,7 +195,7 @@ class Run:
         with self._pace.timed():
             self._records.add_curves()
             own = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
-            text = json.dumps(own | {"state": self.state}, default=plain)
+            text = json.dumps(own | {"state": self.state, "results": self._results}, default=plain)
             arrays = self._trainer.state() | {_ARRAYS + name: array for name, array in self.arrays.items()}
             checkpoints.save(self._path, arrays | {"run": np.frombuffer(text.encode(), np.uint8)})
             self.saved_step = self._trainer.step

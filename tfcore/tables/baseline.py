@@ -6,7 +6,6 @@ import numpy as np
 
 from .data import Part
 from .encoding import Encoding
-from .split import stratified
 
 _MOST_FEATURE_VALUES = 2**25
 _MOST_NEWTON_WEIGHTS = 800
@@ -20,7 +19,7 @@ def logistic_scores(train: Part, test: Part, kinds: dict[str, str]) -> tuple[np.
     encoding = Encoding.fit(train.cells, own, "standard")
     most_rows = _MOST_FEATURE_VALUES // encoding.width
     if len(train.labels) > most_rows:
-        train = train.take(stratified(train.labels, most_rows / len(train.labels))[1])
+        train = train.split(most_rows / len(train.labels))[1]
     # Both reach the same fit. Newton's few steps cost the square of the width.
     solver = "newton-cholesky" if encoding.width * (train.labels.max() + 1) <= _MOST_NEWTON_WEIGHTS else "lbfgs"
     with warnings.catch_warnings():

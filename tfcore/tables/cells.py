@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import re
 from collections.abc import Sequence
 from typing import NamedTuple, SupportsInt
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, listed, quoted, require_choice
-from .layout import FORMULA_START, name_key
+from .layout import name_key, unguarded
 from .numbers import MISSING, OTHER_MARK, Parsed, parse
 
 
@@ -28,6 +27,14 @@ class Spelling:
         object.__setattr__(self, "missing", tuple(word.strip().lower() for word in as_names(self.missing)))
 
 
+class DecimalHints(NamedTuple):
+    """The mark that the file's other columns show, the one that training saw, and whether it has semicolons."""
+
+    shown: str | None
+    trained: str | None
+    has_semicolons: bool
+
+
 class Texts(NamedTuple):
     """Row `i` holds `distinct[at[i]]`, trimmed, and "" if it is missing. `distinct` may repeat a value."""
 
@@ -41,8 +48,7 @@ class Cells:
     table: pa.Table
     row_numbers: np.ndarray
     spelling: Spelling
-    # Whether 1.234 can be taken for a decimal fraction when nothing else in the file says.
-    point_is_usual: bool = True
+    hints: DecimalHints
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -50,6 +56,10 @@ class Cells:
     @property
     def names(self) -> list[str]:
         return self.table.column_names
+
+    @property
+    def decimal(self) -> str | None:
+        return self.spelling.decimal or self.hints.shown or self.hints.trained
 
     def take(self, rows: np.ndarray) -> "Cells":
         return dataclasses.replace(self, table=self.table.take(rows), row_numbers=self.row_numbers[rows])
@@ -74,9 +84,9 @@ class Cells:
 
     def texts(self, name: str) -> Texts:
         encoded = pc.dictionary_encode(self._strings(name).fill_null(""))
-        missing, guard = {*MISSING, *self.spelling.missing}, re.compile(f"^'(?={FORMULA_START})")
+        missing = {*MISSING, *self.spelling.missing}
         trimmed = pc.utf8_trim_whitespace(encoded.dictionary).to_pylist()
-        distinct = ["" if text.lower() in missing else guard.sub("", text) for text in trimmed]
+        distinct = ["" if text.lower() in missing else unguarded(text) for text in trimmed]
         return Texts(distinct, encoded.indices.to_numpy())
 
     def numbers(self, name: str, fix: str = "") -> np.ndarray:
@@ -91,13 +101,24 @@ class Cells:
         return values
 
     def try_numbers(self, name: str) -> Parsed:
-        column, missing = self.table[name], self.spelling.missing
-        is_numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        if is_numeric and not missing:
-            return Parsed(column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool))
-        cells, mark = self._strings(name), "." if is_numeric else self.spelling.decimal
+        column = self.table[name]
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            values, wrong = column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
+        else:
+            values, wrong = self._parsed(name)
+        if self.spelling.missing:  # By value, since -999 is often saved as -999.0.
+            values = np.where(np.isin(values, parse(pa.array(self.spelling.missing), ".").values), np.nan, values)
+        return Parsed(values, wrong)
+
+    def _parsed(self, name: str) -> Parsed:
+        cells, mark, missing = self._strings(name), self.decimal, self.spelling.missing
+        if pa.types.is_decimal(self.table[name].type):
+            mark = "."
+        elif mark != "." and not (self.spelling.decimal or self.hints.has_semicolons or _has_comma(cells)):
+            # Here 1.234 is a fraction, and another column's commas can at most put that in doubt.
+            mark = None if self.hints.shown == "," else "."
         usual = parse(cells, mark or ".", missing)
-        if not usual.wrong.any() and (mark or (self.point_is_usual and not _has_comma(cells))):
+        if mark and not usual.wrong.any():
             return usual
         other = parse(cells, OTHER_MARK[mark or "."], missing)
         two_ways = ~usual.wrong & ~other.wrong & (usual.values != other.values) & ~np.isnan(usual.values)
@@ -119,7 +140,7 @@ class Cells:
 
 
 def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+    return () if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
 
 
 def _has_comma(cells: pa.Array) -> bool:

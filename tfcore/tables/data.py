@@ -8,24 +8,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, listed, quoted, require_range, require_whole
+from ..errors import InputError, counted, listed, quoted, require_range, require_whole
 from .cells import Cells, Spelling, as_names
-from .labels import Labels
+from .copies import originals, repeats_are_copies, row_keys
+from .labels import Labels, refuse_unused
 from .reader import Reader
 from .split import stratified
 from .survey import CATEGORY, NUMBER, kind_of
 
 BUNDLED, BUNDLED_LABEL = "breast-cancer", "diagnosis"
 TEST_SHARE = 0.2
+_NOTABLE_OVERLAP = 0.01
 _LEAST_CLASS_ROWS = 3  # One each to train, to validate and to test.
 
 
 class Part(NamedTuple):
     cells: Cells
     labels: np.ndarray
+    # Rows that are copies of each other have the same number here, and are never split.
+    groups: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Part":
-        return Part(self.cells.take(rows), self.labels[rows])
+        return Part(self.cells.take(rows), self.labels[rows], self.groups[rows])
+
+    def split(self, share: float, seed: int = 0) -> tuple["Part", "Part"]:
+        kept, aside = stratified(self.labels, share, seed, self.groups)
+        return self.take(kept), self.take(aside)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Table:
     kinds: dict[str, str]
     left_out: dict[str, str]
     notes: list[str]
+    warnings: list[str]
     # The choices that a run on this table must keep when it resumes.
     settings: dict[str, Any]
 
@@ -57,19 +66,22 @@ def load_table(
     test_data: Any = None,
     train_rows: int | None = None,
     test_share: float | None = None,
+    split_seed: int = 0,
     relabel: Mapping[str, str] | None = None,
     missing: Sequence[str] = (),
     decimal: str | None = None,
 ) -> Table:
     """`data` is a path, a data frame or a dict of columns. The other arguments are the flags of `tfcore table`."""
     _check_split(data, test_data, train_rows, test_share)
+    require_whole("split_seed", split_seed, least=0)
+    require_range("split_seed", split_seed, below=2**31)
     if isinstance(data, str) and data == BUNDLED:
         data, label, source = _breast_cancer(), label or BUNDLED_LABEL, BUNDLED
     else:
         source = None
     named = {"features": as_names(features), "drop": as_names(drop), "categories": as_names(categories)}
     spelling, relabel = Spelling(decimal, as_names(missing)), relabel or {}
-    reader = Reader(data, [*as_names(label), *named["features"]], spelling)
+    reader = Reader(data, [*as_names(None if label is None else str(label)), *named["features"]], spelling)
     reader.source = source or reader.source
     cells = reader.whole()
     if label is None:
@@ -85,24 +97,38 @@ def load_table(
         raise InputError(f"--train_rows={train_rows} leaves no test rows: {cells.source} has {count}. Use fewer.")
     train_at, test_at = labels.labelled[:train_rows], labels.labelled[train_rows:]
     classes = labels.classes(train_at, positive, _LEAST_CLASS_ROWS)
-    whole = Part(cells, labels.ids(classes))
+    whole = Part(cells, labels.ids(classes), originals(cells))
     notes = [*reader.notes, classes.note(label, whole.labels[train_at]), *labels.unlabelled_notes()]
+    train, test = whole.take(train_at), whole.take(test_at)
     if test_data is None and train_rows is None:
-        train_at, test_at = (train_at[at] for at in stratified(whole.labels[train_at], test_share or TEST_SHARE))
-    train = whole.take(train_at)
-    kinds, left_out = _survey(train.cells, label, named, len(cells))
+        test_share = test_share or TEST_SHARE
+        train, test = train.split(test_share, split_seed)
+        if copies := len(train_at) - len(np.unique(whole.groups[train_at])):
+            notes.append(f"Found {counted(copies, 'repeated row')}; copies stay on the same side of every split.")
+    kinds, left_out = _survey(train.cells, label, named)
 
-    if test_data is None:
-        test = whole.take(test_at)
-    else:
-        reader = Reader(test_data, [label, *kinds], spelling, cells.spelling.decimal)
+    test_labels = labels
+    if test_data is not None:
+        reader = Reader(test_data, [label, *kinds], spelling, cells.decimal)
         cells = reader.whole()
-        labels = Labels(cells, cells.find([label], "the label")[0], relabel)
+        test_labels = Labels(cells, cells.find([label], "the label")[0], relabel)
         cells.find(list(kinds), "which training uses")
-        test = Part(cells, labels.ids(classes)).take(labels.labelled)
-        notes += reader.notes + labels.unlabelled_notes()
-    settings = {"label": label, "classes": classes.names, **named}
-    return Table(train, test, label, classes.names, kinds, left_out, notes, settings)
+        test = Part(cells, test_labels.ids(classes), np.arange(len(cells))).take(test_labels.labelled)
+        notes += reader.notes + test_labels.unlabelled_notes()
+    refuse_unused(relabel, labels, test_labels)
+    if not len(test.labels):
+        raise InputError(f"{cells.source} has too few different rows to keep any for testing.")
+    settings: dict[str, Any] = {"label": label, "classes": classes.names, **named}
+    settings |= {"test_share": test_share, "train_rows": train_rows, "split_seed": split_seed}
+    warnings = [] if test_share else _overlap_warnings(train.cells, test.cells)
+    return Table(train, test, label, classes.names, kinds, left_out, notes, warnings, settings)
+
+
+def _overlap_warnings(train: Cells, test: Cells) -> list[str]:
+    seen = int(np.isin(row_keys(test), row_keys(train)).sum())
+    if seen < _NOTABLE_OVERLAP * len(test) or not repeats_are_copies(train):
+        return []
+    return [f"{seen:,} of the {len(test):,} test rows are copies of training rows, so every figure is too good."]
 
 
 def _check_split(data: Any, test_data: Any, train_rows: int | None, test_share: float | None) -> None:
@@ -119,12 +145,10 @@ def _check_split(data: Any, test_data: Any, train_rows: int | None, test_share: 
         raise InputError("--test_data is the training data, which would flatter the model; leave the flag out.")
 
 
-def _survey(
-    cells: Cells, label: str, named: Mapping[str, tuple[str, ...]], file_rows: int
-) -> tuple[dict[str, str], dict[str, str]]:
+def _survey(cells: Cells, label: str, named: Mapping[str, tuple[str, ...]]) -> tuple[dict[str, str], dict[str, str]]:
     features, categories = named["features"], named["categories"]
     names = [name for name in dict.fromkeys(features or cells.names) if name != label and name not in named["drop"]]
-    found = {name: kind_of(cells, name, file_rows, name in categories, bool(features)) for name in names}
+    found = {name: kind_of(cells, name, name in categories, bool(features)) for name in names}
     kinds = {name: kind for name, kind in found.items() if kind in (NUMBER, CATEGORY)}
     left_out = {name: reason for name, reason in found.items() if name not in kinds}
     if not kinds:

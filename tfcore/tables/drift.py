@@ -9,25 +9,36 @@ import numpy as np
 from ..errors import quoted
 from .survey import NUMBER
 
-_LEAST_RISE, _SURPRISE = 0.1, 0.01
+# What is counted in each column, and by how much of the rows it must rise. The last two show a change of units.
+ODDITIES = {"missing": 0.1, "unseen": 0.1, "low": 0.5, "high": 0.5}
+_WORDS = {
+    "missing": "missing",
+    "unseen": "outside the training range",
+    "low": "in the lowest tenth of the training values",
+    "high": "in the highest tenth of the training values",
+}
+_SURPRISE, _SURPRISE_IN_RANGE = 0.01, 1e-6
 
 
 def drift_warnings(columns: Sequence[Mapping[str, Any]], counts: np.ndarray, rows: int) -> list[str]:
-    """`counts` has each column's missing and unseen cells among `rows`."""
+    """`counts` has each column's `ODDITIES` among `rows`."""
     warnings = []
     for column, found in zip(columns, counts, strict=True):
-        unseen = "outside the training range" if column["kind"] == NUMBER else "values unseen or rare in training"
-        for key, what, count in zip(("missing", "unseen"), ("missing", unseen), found, strict=True):
-            if rows and _is_far_more(count / rows, (column[key] + 1) / (column["rows"] + 2), rows):
+        for key, count in zip(ODDITIES, found, strict=True):
+            usual = (column["counts"][key] + 1) / (column["rows"] + 2)
+            surprise = _SURPRISE_IN_RANGE if key in ("low", "high") else _SURPRISE
+            if rows and count / rows >= usual + ODDITIES[key] and _chance(count / rows, usual, rows) < surprise:
+                what = "unseen or rare in training" if key == "unseen" and column["kind"] != NUMBER else _WORDS[key]
                 warnings.append(
-                    f"In the column {quoted(column['name'])}, {count:,} of {rows:,} cells ({count / rows:.0%}) are "
-                    f"{what}; in training it was {column[key] / column['rows']:.0%}. Check it before using the scores."
+                    f"The column {quoted(column['name'])} is {what} in {count:,} of {rows:,} rows ({count / rows:.0%}; "
+                    f"{column['counts'][key] / column['rows']:.0%} in training). Check its units and spelling."
                 )
+                if key != "missing":
+                    break
     return warnings
 
 
-def _is_far_more(share: float, usual: float, rows: int) -> bool:
-    """By a tenth of the rows, and by more than a few rows would by chance (Chernoff's bound)."""
+def _chance(share: float, usual: float, rows: int) -> float:
+    """Chernoff's bound on the chance of such a share."""
     pairs = [(share, usual), (1 - share, 1 - usual)]
-    divergence = sum(found * math.log(found / expected) for found, expected in pairs if found)
-    return share >= usual + _LEAST_RISE and math.exp(-rows * divergence) < _SURPRISE
+    return math.exp(-rows * sum(found * math.log(found / expected) for found, expected in pairs if found))

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from ..errors import require_choice
 from .cells import Cells
+from .drift import ODDITIES
 from .numbers import MISSING
 from .survey import NUMBER
 
@@ -74,15 +75,16 @@ class Encoding:
         return tf.concat(parts, axis=1) if parts else tf.zeros_like(rows[:, :0])
 
     def oddities(self, raw: Columns) -> tf.Tensor:
-        """`[columns, 2]`: how many cells are missing, and how many are unlike any that the model knows."""
+        """`[columns, 4]`: how many cells are missing, unlike any that the model knows, and very low or very high."""
         counts = []
         for index, column in enumerate(self.columns):
             cells = raw[column["name"]]
             if column["kind"] == NUMBER:
                 flags = [tf.math.is_nan(cells), (cells < column["least"]) | (cells > column["greatest"])]
+                flags += [cells < column["deciles"][0], cells > column["deciles"][1]]
             else:
                 codes, is_missing = self._codes(index, cells)
-                flags = [is_missing, tf.equal(codes, _UNSEEN) & ~is_missing]
+                flags = [is_missing, tf.equal(codes, _UNSEEN) & ~is_missing, *[tf.zeros_like(is_missing)] * 2]
             counts.append(tf.math.count_nonzero(flags, axis=1))
         return tf.stack(counts)
 
@@ -121,7 +123,7 @@ def _keys(texts: tf.Tensor, missing: Sequence[str] = ()) -> tf.Tensor:
     """One spelling for each category: trimmed, in lower case, 1 for 1.0, and "" for missing."""
     texts = tf.strings.lower(tf.strings.regex_replace(texts, r"^[\s\p{Z}]+|[\s\p{Z}]+$", ""), "utf-8")
     is_missing = tf.reduce_any(tf.equal(texts[:, None], [*MISSING, *missing]), axis=1)
-    return tf.where(is_missing, "", tf.strings.regex_replace(texts, r"^(-?\d+)[.,]0$", r"\1"))
+    return tf.where(is_missing, "", tf.strings.regex_replace(texts, r"^(-?\d+)(\.0+|,00?)$", r"\1"))
 
 
 def _fit_category(distinct: list[str], at: np.ndarray) -> dict[str, Any]:
@@ -130,7 +132,8 @@ def _fit_category(distinct: list[str], at: np.ndarray) -> dict[str, Any]:
         counts[key.decode()] += count
     common = sorted(counts, key=lambda key: (-counts[key], key))[:_MOST_VALUES]
     values = [key for key in common if counts[key] >= _LEAST_VALUE_ROWS]
-    return {"values": values, "missing": counts[""], "unseen": sum(counts[k] for k in counts.keys() - {"", *values})}
+    odd = counts[""], sum(counts[key] for key in counts.keys() - {"", *values}), 0, 0
+    return {"values": values, "counts": dict(zip(ODDITIES, odd, strict=True))}
 
 
 def _fit_number(cells: np.ndarray, scaling: str) -> dict[str, Any]:
@@ -145,7 +148,13 @@ def _fit_number(cells: np.ndarray, scaling: str) -> dict[str, Any]:
     else:
         ramps = [(-np.clip(median, -_LARGEST, _LARGEST), 1.0, -_LARGEST, _LARGEST)]
     ends = {"least": float(finite[0]), "greatest": float(finite[-1]), "median": median}
-    return ends | {"ramps": np.array(ramps).tolist(), "missing": int(np.isnan(cells).sum()), "unseen": 0}
+    low, high = finite[[len(finite) // 10, -1 - len(finite) // 10]].tolist()
+    odd = map(int, (np.isnan(cells).sum(), 0, (finite < low).sum(), (finite > high).sum()))
+    return ends | {
+        "deciles": [low, high],
+        "ramps": np.array(ramps).tolist(),
+        "counts": dict(zip(ODDITIES, odd, strict=True)),
+    }
 
 
 def _quantile_ramps(ordered: np.ndarray) -> list[tuple[float, float, float, float]]:
@@ -160,7 +169,9 @@ def _quantile_ramps(ordered: np.ndarray) -> list[tuple[float, float, float, floa
 
 
 def _marked_values(column: Mapping[str, Any]) -> Sequence[float]:
-    return range(len(column["values"])) if column["kind"] != NUMBER else [_NO_NUMBER] * bool(column["missing"])
+    return (
+        range(len(column["values"])) if column["kind"] != NUMBER else [_NO_NUMBER] * bool(column["counts"]["missing"])
+    )
 
 
 def _columns_of(rows: tf.Tensor, sources: np.ndarray) -> tf.Tensor:

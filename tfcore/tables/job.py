@@ -23,7 +23,6 @@ from .data import Part, Table
 from .encoding import Encoding
 from .leaks import leak_warnings
 from .recipe import TableRecipe
-from .split import stratified
 from .survey import NUMBER
 
 _ENCODING = "encoding.json"
@@ -49,7 +48,7 @@ class TableJob(Job):
         self._decision.check(len(table.classes), probabilities=True)
         if self._decision.needs_validation(probabilities=True) and not recipe.validation_share:
             raise InputError("--min_recall is set on validation rows, and there are none; add --validation_share=0.2.")
-        train, validation = map(table.train.take, stratified(table.train.labels, recipe.validation_share))
+        train, validation = table.train.split(recipe.validation_share)
         self.encoding = _stored_encoding(directory, options.get("init_from"), table) or Encoding.fit(
             train.cells, table.kinds, recipe.scaling
         )
@@ -65,7 +64,7 @@ class TableJob(Job):
         super().__init__(directory, recipe, trainer, rows, settings, options)
         if recipe.patience and "validation" in rows:
             self.stopping = EarlyStopping(self.run, trainer, recipe.patience, len(train.labels) // recipe.batch_size)
-        self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes))
+        self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes)) + table.warnings
         self.notes = [*table.notes, *self._column_notes(), self._row_note()]
 
     def _rows(self, part: Part) -> Rows:
@@ -103,11 +102,9 @@ class TableJob(Job):
         specs = {
             n: tf.TensorSpec([None], tf.float64 if kind == NUMBER else tf.string) for n, kind in encoding.kinds.items()
         }
-        facts = [
-            {key: column[key] for key in ("name", "kind", "rows", "missing", "unseen")} for column in encoding.columns
-        ]
+        facts = [{key: column[key] for key in ("name", "kind", "rows", "counts")} for column in encoding.columns]
         spelling = self._table.train.cells.spelling
-        about = {"columns": facts, "decimal": spelling.decimal, "missing": spelling.missing}
+        about = {"columns": facts, "decimal": self._table.train.cells.decimal, "missing": spelling.missing}
         return Inputs(specs, encoding.compact, about, encoding.oddities, list(encoding.tables.values()))
 
     def _column_notes(self) -> list[str]:

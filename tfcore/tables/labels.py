@@ -4,12 +4,13 @@ import collections
 import contextlib
 import dataclasses
 import difflib
+import re
 import shlex
 from collections.abc import Mapping
 
 import numpy as np
 
-from ..errors import InputError, listed, quoted
+from ..errors import InputError, counted, listed, quoted
 from .cells import Cells
 
 UNLABELLED = -1
@@ -25,6 +26,7 @@ class Labels:
         distinct, self._at = cells.texts(column)
         renamed = {_tidy(old).casefold(): _tidy(new) for old, new in relabel.items()}
         self._names = [renamed.get((name := _tidy(text)).casefold(), name) for text in distinct]
+        self.keys = {_tidy(text).casefold() for text in distinct if text}
         self.labelled = np.flatnonzero(np.array([bool(name) for name in self._names], bool)[self._at])
         if not len(self.labelled):
             raise InputError(f"{cells.source}: the column {quoted(column)} is empty; name the label with --label.")
@@ -65,7 +67,7 @@ class Labels:
 
     def unlabelled_notes(self) -> list[str]:
         count = len(self._at) - len(self.labelled)
-        return [f"Left out {count:,} unlabelled row{'s' * (count > 1)} of {self._cells.source}."] if count else []
+        return [f"Left out {counted(count, 'unlabelled row')} of {self._cells.source}."] if count else []
 
     def _place(self, name: str) -> str:
         return self._cells.place(self.column, int((self._at == self._names.index(name)).argmax()))
@@ -85,7 +87,7 @@ class Labels:
     def _two_classes(self, names: list[str], counts: Mapping[str, int], positive: str | None) -> "Classes":
         keys = [name.casefold() for name in names]
         if positive is not None:
-            chosen, reason = _tidy(str(positive)).casefold(), "as asked"
+            chosen, reason = _tidy(positive).casefold(), "as asked"
             if chosen not in keys:
                 raise InputError(f"--positive is {quoted(str(positive))}, but the classes are {listed(names)}.")
         elif yes := [key for key in keys if key in _YES and _YES[key] in (None, *keys)]:
@@ -94,6 +96,7 @@ class Labels:
             chosen, reason = min(reversed(names), key=lambda name: counts[name]).casefold(), "the rarer one"
         name = names[keys.index(chosen)]
         negative = names[1 - keys.index(chosen)] if len(names) == 2 else f"not {name}"
+        reason += f"; the others are {listed([other for other in names if other != name])}" * (len(names) > 2)
         return Classes((negative, name), {key: int(key == chosen) for key in keys}, reason)
 
 
@@ -120,7 +123,15 @@ def _as_number(text: str) -> float | None:
     return None
 
 
-def _tidy(text: str) -> str:
-    """1.0 and 1,00 are the class 1."""
-    whole, _, fraction = text.strip().replace(",", ".").partition(".")
-    return whole if whole.lstrip("-").isdecimal() and fraction in ("0", "00") else text.strip()
+def _tidy(text: object) -> str:
+    """1.0, 1,00 and 1e+00 are the class 1."""
+    text = str(text).strip()
+    is_whole = re.fullmatch(r"-?\d+(,00?|\.\d*(e[-+]\d\d)?)", text) and not (value := float(text.replace(",", "."))) % 1
+    return str(int(value)) if is_whole else text
+
+
+def refuse_unused(relabel: Mapping[str, str], *read: Labels) -> None:
+    """A misspelt class would silently stay as it was."""
+    found = set().union(*(labels.keys for labels in read))
+    if unused := [str(old) for old in relabel if _tidy(old).casefold() not in found]:
+        raise InputError(f"--relabel names {listed(unused)}, which no row has; the labels are {listed(sorted(found))}.")

@@ -10,7 +10,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from ..errors import InputError
+from ..errors import InputError, counted
 
 # Of separators that fit equally well, the earlier wins: commas and spaces also occur inside cells.
 _SEPARATORS = "\t;|, "
@@ -44,19 +44,23 @@ def find_layout(head: str, wanted: Sequence[str], source: str) -> Layout:
         width = _common_width(rows)
         note = f"{source} has no header, so its columns are column1 to column{width}."
         return Layout(separator, distinct_names([""] * width), 0, note)
-    note = f"Skipped {at} row{'s' * (at > 1)} above the header of {source}." if at else ""
+    note = f"Skipped {counted(at, 'row')} above the header of {source}." if at else ""
     return Layout(separator, distinct_names(_fitted_header(rows[at], rows[at + 1 :])), at + 1, note)
 
 
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and re.match(FORMULA_START, text[1:]) else text
+
+
 def name_key(name: str) -> str:
-    return re.sub(f"^'(?={FORMULA_START})", "", " ".join(name.split())).casefold()
+    return unguarded(" ".join(name.split())).casefold()
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
     """Names a blank column by its position, and numbers a repeated name."""
     result: dict[str, None] = {}
     for position, given in enumerate(names, 1):
-        base = name = re.sub(f"^'(?={FORMULA_START})", "", given.strip()) or f"column{position}"
+        base = name = unguarded(given.strip()) or f"column{position}"
         copies = 1
         while name in result:
             copies += 1

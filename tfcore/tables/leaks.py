@@ -26,9 +26,12 @@ def leak_warnings(train: Part, kinds: dict[str, str], classes: int) -> list[str]
         auc = _auc_of_groups(groups, sample.labels, classes)
         if values is not None and classes == 2 and not np.isnan(values).any():
             auc = max(auc, 0.5 + abs(class_rankings(sample.labels, values)[0].auc - 0.5))
-        fix = "If it is not known when a row is scored, every figure is too good: leave it out with --drop."
+        fix = "If it is not known when a row is scored, every figure is too good: train a new run with --drop."
         if auc >= _GIVEAWAY_AUC:
             warnings.append(f"The column {quoted(name)} alone gives the label away (AUC {number(auc)}). {fix}")
+        elif classes == 2 and (covered := _one_sided(groups, sample.labels, int(share < 0.5))):
+            side = f"for {covered:.0%} of one class: the other nearly always has the same value"
+            warnings.append(f"The column {quoted(name)} alone gives the label away {side}. {fix}")
         elif auc >= _FORECAST_AUC and classes == 2 and values is not None and _is_forecast(train, own, share):
             warnings.append(f"The column {quoted(name)} looks like an earlier model's prediction of the label. {fix}")
     return warnings
@@ -53,6 +56,13 @@ def _auc_of_groups(groups: np.ndarray, labels: np.ndarray, classes: int) -> floa
     seen = counts[1 - halves, groups] + np.bincount(labels, minlength=classes) / len(labels)
     shares = seen / seen.sum(axis=1, keepdims=True)
     return mean_auc(class_rankings(labels, shares[:, 1] if classes == 2 else shares))
+
+
+def _one_sided(groups: np.ndarray, labels: np.ndarray, rare: int) -> float:
+    """As with money recovered after a default: anything but the usual value means the rare class. Returns its share."""
+    is_unusual = groups != np.bincount(groups[labels != rare]).argmax()
+    marked, others = is_unusual[labels == rare], is_unusual[labels != rare]
+    return marked.mean() if marked.sum() >= _LEAST_ROWS and marked.mean() >= 0.25 and others.mean() < 0.001 else 0.0
 
 
 def _is_forecast(train: Part, name: str, positive_share: float) -> bool:

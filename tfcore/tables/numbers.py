@@ -26,7 +26,7 @@ class Parsed(NamedTuple):
 def parse(cells: pa.Array, mark: str, missing: Iterable[str] = ()) -> Parsed:
     """Reads text whose decimal mark is `mark`."""
     missing = tuple(missing)
-    if mark == "." and not missing and (plain := _plain(cells)) is not None:
+    if mark == "." and (plain := _plain(cells)) is not None:
         return Parsed(plain, np.zeros(len(plain), bool))
     encoded = pc.dictionary_encode(cells.fill_null(""))
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))

@@ -7,6 +7,7 @@ import gzip
 import io
 import itertools
 import os
+import re
 import shutil
 import tempfile
 import zlib
@@ -21,16 +22,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, first_line
-from .cells import Cells, Spelling
+from .cells import Cells, DecimalHints, Spelling
 from .layout import Layout, distinct_names, find_layout
 from .numbers import evident_mark
 
 _HEAD_BYTES, _CELLS_PER_BATCH, _ROWS_FOR_DECIMAL = 2**20, 2**20, 2000
 _MOST_COLUMNS = 10_000
-# No user's text is ever part of a query. Lenient parsing shows every faulty row, where the strict kind can drop the
-# rest of a file after an open quote. Short rows are padded with NULL, and an empty cell is never NULL.
+_QUOTING = "correct that row. A cell that holds a separator or a quote goes in quotes, with its own quotes doubled"
+# No user's text is ever part of a query. Short rows are padded with NULL, and an empty cell is never NULL.
 _READ_TEXT = """SELECT * FROM read_csv($path, delim=$separator, columns=$columns, auto_detect=false, header=false,
-    quote='"', escape='"', strict_mode=false, null_padding=true, nullstr=chr(1), parallel=false,
+    quote='"', escape='"', strict_mode=true, null_padding=true, nullstr=chr(1), parallel=false,
     compression='none', hive_partitioning=false)"""
 _READ_PARQUET = "SELECT * FROM read_parquet($path, hive_partitioning=false)"
 
@@ -72,21 +73,19 @@ class Reader:
                 tables = self._file_tables() if self._is_file else self._memory_tables()
                 first, done = next(tables), 0
                 texts = [c[:_ROWS_FOR_DECIMAL].combine_chunks() for c in first.columns if _is_text(c.type)]
-                decimal = self._spelling.decimal or evident_mark(texts) or self._usual_decimal
-                spelling = dataclasses.replace(self._spelling, decimal=decimal)
+                hints = DecimalHints(evident_mark(texts), self._usual_decimal, self._separator == ";")
                 for table in itertools.chain([first], tables):
-                    yield Cells(self.source, table, np.arange(len(table)) + done + 1, spelling, self._separator != ";")
+                    yield Cells(self.source, table, np.arange(len(table)) + done + 1, self._spelling, hints)
                     done += len(table)
         except (duckdb.Error, OSError, EOFError, zlib.error, UnicodeError) as error:
-            cause = "it is not all in one encoding" if "unicode" in repr(error).lower() else first_line(error)
-            raise InputError(f"Cannot read {self.source} ({cause}); save it again as UTF-8 CSV or Parquet.") from error
+            raise InputError(f"Cannot read {self.source}{_cause_and_fix(error)}.") from error
 
     def _memory_tables(self) -> Iterator[pa.Table]:
         try:
             table = pa.table(self._data)
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"The data is not a path, a data frame or a dict of columns ({first_line(error)})."
+                f"The data must be a path, a data frame or a dict of lists of one length ({first_line(error)})."
             ) from None
         yield table.rename_columns(distinct_names(table.column_names))
 
@@ -118,11 +117,12 @@ class Reader:
             if match is None or "\0" in str(match):
                 raise InputError(f"{self.source} is not text or Parquet; save the table as UTF-8 CSV.")
             encoding = "utf_8" if "utf_8" in match.could_be_from_charset else match.encoding
-            if is_zipped or encoding != "utf_8":
+            has_mixed_line_ends = len(set(re.findall("\r\n|\n", str(match)))) > 1
+            if is_zipped or encoding != "utf_8" or has_mixed_line_ends:
                 path = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "table")
                 file.seek(0)
                 with path.open("w", encoding="utf-8", newline="") as copy:
-                    shutil.copyfileobj(io.TextIOWrapper(file, encoding, newline=""), copy)
+                    shutil.copyfileobj(io.TextIOWrapper(file, encoding), copy)
         return path, str(match).removeprefix("\ufeff")
 
     def _text_tables(self, path: Path, head: str) -> Iterator[pa.Table]:
@@ -130,16 +130,17 @@ class Reader:
         self._separator, self.notes = layout.separator, [layout.note] if layout.note else []
         # One column more than the header has, in which a row with too many cells shows.
         columns = {f"c{index}": "VARCHAR" for index in range(len(layout.names) + 1)}
-        row = 1 - layout.rows_before_data
-        for table in _at_least_one(
-            self._query(_READ_TEXT, path, len(columns), separator=layout.separator, columns=columns)
-        ):
-            if table[1].null_count:
+        batches = self._query(_READ_TEXT, path, len(columns), separator=layout.separator, columns=columns)
+        row, last = 1 - layout.rows_before_data, ""
+        for table in _at_least_one(batches):
+            if table[1].null_count and len(layout.names) > 1:
                 table = table.filter(pc.or_(table[1].is_valid(), pc.not_equal(pc.utf8_trim_whitespace(table[0]), "")))
             rows = table.slice(min(len(table), max(0, 1 - row)))
             self._refuse_ragged(rows, layout, max(1, row))
-            row += len(table)
+            row, last = row + len(table), _line(table, -1, layout) if len(table) else last
             yield rows.remove_column(len(layout.names)).rename_columns(layout.names)
+        if not _ends_with(path, last):  # DuckDB silently drops all that follows such a quote.
+            raise InputError(f"{self.source}, row {max(row, 1):,} has a quote that is never closed; {_QUOTING}.")
 
     def _query(self, query: str, path: Path, width: int, **parameters: Any) -> pa.RecordBatchReader:
         if width > _MOST_COLUMNS + 1:
@@ -153,20 +154,39 @@ class Reader:
 
     def _refuse_ragged(self, table: pa.Table, layout: Layout, first_row: int) -> None:
         width = len(layout.names)
-        # A quote left open in the last column makes one cell of many rows, and leaves no row short.
-        swallowed = rf"\n([^\n\{layout.separator}]*\{layout.separator}){{{min(width - 1, 999)}}}".replace("\\\t", "\t")
-        has_breaks = width > 1 and pc.any(pc.match_substring(table[width - 1], "\n")).as_py()
         for is_faulty, fault in [
             (table[width - 1].is_null(), f"has fewer than the {width} cells of the others"),
             (table[width].is_valid(), f"has more than the {width} cells of the header"),
-            (has_breaks and pc.match_substring_regex(table[width - 1], swallowed), "has a quote that is never closed"),
         ]:
-            if is_faulty is not False and (at := pc.index(is_faulty, True).as_py()) >= 0:
-                start = layout.separator.join(cell for column in table.columns if (cell := column[at].as_py()))
-                raise InputError(
-                    f"{self.source}, row {first_row + at:,} ({start[:40]!r}...) {fault}; correct or remove it, and put "
-                    "quotes around any cell that holds the separator."
-                )
+            if (at := pc.index(is_faulty, True).as_py()) >= 0:
+                start = _line(table, at, layout)[:40]
+                raise InputError(f"{self.source}, row {first_row + at:,} ({start!r}...) {fault}; {_QUOTING}.")
+
+
+def _line(table: pa.Table, row: int, layout: Layout) -> str:
+    return layout.separator.join(cell for column in table.columns if (cell := column[row].as_py()) is not None)
+
+
+def _ends_with(path: Path, line: str) -> bool:
+    """Apart from quotes and white space."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _HEAD_BYTES))
+        tail, expected = (text.translate(None, b'" \t\r\n') for text in (file.read(), line.encode()))
+    return tail.endswith(expected[-1000:])
+
+
+def _cause_and_fix(error: Exception) -> str:
+    text = repr(error)
+    line = f", line {found[1]}" if (found := re.search(r"Error on Line: (\d+)", text)) else ""
+    if "unicode" in text.lower():
+        return f"{line}: it is not all in one encoding; save it again as UTF-8"
+    if "unterminated quote" in text:
+        return f"{line}: a quote there does not enclose a whole cell; {_QUOTING}"
+    if "Expected Number of Columns" in text:
+        return f"{line}: it has more cells than the header; {_QUOTING}"
+    if "invalid state" in text:
+        return ": it mixes line endings; save it again as CSV"
+    return f" ({first_line(error)}); save it again as UTF-8 CSV or Parquet"
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -55,4 +55,6 @@ class TableRecipe(Recipe):
 
     def _plain(self) -> "TableRecipe":
         """Plain gradient descent on every training row, for all of its steps."""
-        return dataclasses.replace(self, optimizer="sgd", schedule="constant", weight_decay=0.0, validation_share=0.0)
+        return dataclasses.replace(
+            self, optimizer="sgd", schedule="constant", weight_decay=0.0, validation_share=0.0, patience=0
+        )

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, listed, quoted
-from ..quality.calibration import are_probabilities
+from ..quality.calibration import are_probabilities, is_miscalibrated
 from ..quality.decision import Decision
 from ..quality.report import Report
 from .cells import Cells, Spelling, as_names
-from .labels import UNLABELLED, Labels
+from .labels import UNLABELLED, Labels, refuse_unused
 from .reader import Reader
 from .split import stratified
 
@@ -30,8 +30,12 @@ def report_scores(
     missing: Sequence[str] = (),
     decimal: str | None = None,
 ) -> Report:
-    """The `Report` on a table's `score` columns: one for each model or, with more than two classes, for each class."""
-    decision, wanted = decision or Decision(), [label, *as_names(score)]
+    """The `Report` on a table's `score` columns: one for each model or, with more than two classes, for each class.
+
+    A minus sign before a name reverses that column, for scores where higher means safer.
+    """
+    decision, asked = decision or Decision(), as_names(score)
+    wanted = [label, *(name.removeprefix("-") for name in asked)]
     reader = Reader(data, wanted, Spelling(decimal, as_names(missing)))
     cells = reader.whole(wanted, "which --label or --score names")
     label, *names = cells.find(wanted, "")
@@ -39,7 +43,11 @@ def report_scores(
         raise InputError("--score must name one column or more, each once, and not the label.")
     labels = Labels(cells, label, relabel or {})
     classes = labels.classes(labels.labelled, positive, least_rows=1)
-    ids, scores = labels.ids(classes), {name: _scores(cells, name) for name in names}
+    refuse_unused(relabel or {}, labels)
+    ids, scores = labels.ids(classes), dict[str, np.ndarray]()
+    for name, given in zip(names, asked, strict=True):
+        scores |= {f"-{name}": -_scores(cells, name)} if given.startswith("-") else {name: _scores(cells, name)}
+    names = list(scores)
     notes = [*reader.notes, classes.note(label, ids[labels.labelled]), *labels.unlabelled_notes()]
 
     is_scored = np.logical_and.reduce([~np.isnan(column) for column in scores.values()])
@@ -49,17 +57,22 @@ def report_scores(
     unscored = len(labels.labelled) - len(kept)
     if len(classes.names) > 2:
         scores = {"the model": np.column_stack([scores[name] for name in _in_class_order(names, classes.names)])}
+    elif len(names) > 1 and np.allclose(sum(column[kept[:1000]] for column in scores.values()), 1, atol=0.02):
+        raise InputError("The --score columns sum to 1, so they are one model's classes; name only the positive one's.")
     elif len(names) > _MOST_MODELS:
         raise InputError(f"--score names {len(names)} columns; at most {_MOST_MODELS} can be compared.")
 
     first, validation = next(iter(scores.values())), None
     decision.check(len(classes.names), probabilities=False)
-    if decision.needs_validation(are_probabilities(first[kept])):
-        kept, aside = (kept[at] for at in stratified(ids[kept], _VALIDATION_SHARE))
-        validation = ids[aside], first[aside]
-        notes.append(
-            f"Set {len(aside):,} rows aside to choose the threshold; the figures are of the other {len(kept):,}."
-        )
+    if decision.costs or decision.min_recall:
+        rest, aside = (kept[at] for at in stratified(ids[kept], _VALIDATION_SHARE))
+        held = ids[aside], first[aside]
+        # The formula for costs takes nothing from the rows set aside, so where it holds they are reported on too.
+        if decision.needs_validation(are_probabilities(first[kept])) or (len(aside) and is_miscalibrated(*held)):
+            kept, validation = rest, held
+            notes.append(
+                f"Set {len(aside):,} rows aside to choose the threshold; the figures are of the other {len(kept):,}."
+            )
     scores = {name: column[kept] for name, column in scores.items()}
     report = Report(ids[kept], scores, classes=classes.names, decision=decision, validation=validation)
     report.title, report.notes = f"Scores for {label} in {Path(cells.source).name}", notes
