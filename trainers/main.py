@@ -1,6 +1,7 @@
 """The `tfcore` command: picks a subcommand, parses its flags, and turns every expected failure into one line."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -21,6 +22,8 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may not exist in the console's code page.
     try:
         _run(name, arguments)
     except (InputError, Diverged, OSError) as error:

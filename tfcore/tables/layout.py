@@ -8,6 +8,7 @@ import csv
 import dataclasses
 import io
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from ..errors import InputError, counted
@@ -49,6 +50,8 @@ def find_layout(head: str, wanted: Sequence[str], source: str) -> Layout:
 
 
 def unguarded(text: str) -> str:
+    """Without `predict`'s apostrophe, and with accents in the form that most systems write."""
+    text = unicodedata.normalize("NFC", text)
     return text[1:] if text.startswith("'") and re.match(FORMULA_START, text[1:]) else text
 
 
