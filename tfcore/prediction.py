@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from .errors import InputError, first_line, quoted
 from .images.stream import image_batches
-from .jobs.exported import FOLDER, about_export
+from .jobs.exported import about_export
 from .quality.decision import Decision, answers
 from .tables.cells import Spelling, as_names
 from .tables.drift import ODDITIES, drift_warnings
@@ -45,17 +45,16 @@ def predict(
     decimal: str | None = None,
 ) -> Predicted:
     """Writes the rows of `data` to `output`, in order, each with its prediction and probability."""
-    directory, output = Path(directory).expanduser(), Path(output).expanduser()
-    about = about_export(directory)
+    about, output = about_export(Path(directory).expanduser()), Path(output).expanduser()
     classes = about["classes"]
     Decision(threshold).check(len(classes), probabilities=True)
     _check_output(output, data)
     result = Predicted(dict.fromkeys(classes, 0), about["threshold"] if threshold is None else threshold, [], [])
     if "columns" in about:
         spelling = Spelling(decimal, (*about["missing"], *as_names(missing)))
-        batches = _table_batches(directory, about, data, spelling, result)
+        batches = _table_batches(about, data, spelling, result)
     else:
-        batches = _image_batches(directory, about, data, result)
+        batches = _image_batches(about, data, result)
     write_table(output, (_with_answers(rows, np.asarray(shares), result) for rows, shares in batches))
     return result
 
@@ -70,23 +69,23 @@ def _check_output(output: Path, data: Any) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _load(directory: Path) -> Any:
+def _load(folder: Path) -> Any:
     try:
-        return tf.saved_model.load(str((directory / FOLDER).absolute()))
+        return tf.saved_model.load(str(folder.absolute()))
     except (OSError, ValueError, IndexError, RuntimeError, tf.errors.OpError) as error:
         fix = "run the command that trained it again, which writes it anew"
-        raise InputError(f"Cannot load the SavedModel in {directory} ({first_line(error)}); {fix}.") from error
+        raise InputError(f"Cannot load the SavedModel in {folder} ({first_line(error)}); {fix}.") from error
 
 
 def _table_batches(
-    directory: Path, about: dict[str, Any], data: Any, spelling: Spelling, result: Predicted
+    about: dict[str, Any], data: Any, spelling: Spelling, result: Predicted
 ) -> Iterator[tuple[pa.Table, Any]]:
     kinds = {column["name"]: column["kind"] for column in about["columns"]}
     reader = Reader(data, list(kinds), spelling, about["decimal"])
     batches = iter(reader)
     first = next(batches)
     own_names = dict(zip(kinds, first.find(list(kinds), "which the model needs"), strict=True))
-    model, oddities, rows = _load(directory), np.zeros((len(kinds), len(ODDITIES)), int), 0
+    model, oddities, rows = _load(about["folder"]), np.zeros((len(kinds), len(ODDITIES)), int), 0
     for cells in itertools.chain([first], batches):
         raw = {name: raw_column(cells, own_names[name], kind) for name, kind in kinds.items()}
         oddities, rows = oddities + np.asarray(model.oddities(raw)), rows + len(cells)
@@ -95,11 +94,9 @@ def _table_batches(
     result.warnings += drift_warnings(about["columns"], oddities, rows)
 
 
-def _image_batches(
-    directory: Path, about: dict[str, Any], data: Any, result: Predicted
-) -> Iterator[tuple[pa.Table, Any]]:
+def _image_batches(about: dict[str, Any], data: Any, result: Predicted) -> Iterator[tuple[pa.Table, Any]]:
     batches = image_batches(data, tuple(about["shape"]))
-    first, model, done, brightest, total = next(batches), _load(directory), 0, 0.0, 0.0
+    first, model, done, brightest, total = next(batches), _load(about["folder"]), 0, 0.0, 0.0
     for pixels in itertools.chain([first], batches):
         yield pa.table({"row": np.arange(len(pixels)) + done}), model.probability(pixels)
         done, brightest = done + len(pixels), max(brightest, float(abs(pixels).max()))

@@ -13,6 +13,7 @@ from .parsing import Definer, help_text, parse
 
 _COMMANDS = {
     "table": "train a classifier on a table, and report how good it is",
+    "sweep": "train many nets on a table at once, and rank them",
     "images": "train a classifier on images, and report how good it is",
     "predict": "score new rows with a finished run",
     "report": "report how good any library's scores are",
@@ -45,9 +46,9 @@ def _run(name: str, arguments: list[str]) -> None:
     if name not in _COMMANDS:
         raise InputError(f"There is no command {name!r}; use {', '.join(_COMMANDS)}.")
     values = flags.FlagValues()
-    importlib.import_module(f".{name}_flags", __package__).define_all(Definer(values))
+    importlib.import_module(f".{name}_flags", __package__).define_all(define := Definer(values))
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
-        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}")
+        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}\n\n{define.note}".rstrip())
     else:
         parse(values, arguments)
         importlib.import_module(f".{name}", __package__).run(values)

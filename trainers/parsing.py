@@ -19,6 +19,11 @@ class Sizes(flags.ArgumentParser):
         return tuple(map(int, parts))
 
 
+class _Rates(flags.ArgumentParser):
+    def parse(self, argument: str) -> tuple[float, ...]:
+        return tuple(map(float, argument.split(",")))
+
+
 class _Growing(flags.Flag):
     """A list that each use of the flag adds to."""
 
@@ -32,7 +37,7 @@ class Definer:
     """No flag has a default of its own: the preset or the library supplies what the user leaves out."""
 
     def __init__(self, values: flags.FlagValues) -> None:
-        self.values = values
+        self.values, self.note = values, ""
 
     def text(self, name: str, help: str) -> None:
         flags.DEFINE_string(name, None, help, flag_values=self.values)
@@ -49,6 +54,9 @@ class Definer:
 
     def sizes(self, name: str, help: str) -> None:
         flags.DEFINE(Sizes(), name, None, help, self.values)
+
+    def rates(self, name: str, help: str) -> None:
+        flags.DEFINE(_Rates(), name, None, help, self.values)
 
     def names(self, name: str, help: str, *, growing: bool = True) -> None:
         kind = _Growing if growing else flags.Flag

@@ -6,29 +6,43 @@ from typing import Any
 from absl import flags
 
 import tfcore
-from tfcore.tables.data import BUNDLED, TEST_SHARE
+from tfcore.quality.decision import Decision
+from tfcore.tables.data import BUNDLED, TEST_SHARE, Table
 from tfcore.tables.presets import PRESETS
 
 from . import training, user_model
 from .parsing import given, require
 from .shared_flags import DECISION, reading
 from .startup import load_tensorflow
+from .table_flags import NET_FLAGS
 
 _SPLIT = ("test_share", "test_data", "train_rows")
 
 
 def run(values: flags.FlagValues) -> None:
-    decision, arguments = given(values, DECISION), _table_arguments(values)
-    rule = tfcore.Decision(**decision)
     with user_model.errors_located(values.model):
-        table = tfcore.load_table(**arguments)
-        load_tensorflow()
-        start = getattr(tfcore.TableRecipe, values.preset)() if values.preset else tfcore.TableRecipe()
-        recipe = training.recipe_from(values, start)
-        job = tfcore.TableJob(table, values.run_dir, recipe, rule, **training.options_from(values))
-        files = {name: arguments[name] for name in ("data", "test_data") if arguments.get(name, BUNDLED) != BUNDLED}
-        paths = {name: Path(file).expanduser().resolve() for name, file in files.items()}
-        training.run_job("table", job, values, arguments | paths | {"relabel": values.relabel} | decision)
+        table, decision, own_flags = load(values)
+        if given(values, NET_FLAGS):
+            kind, recipe = tfcore.TableJob, net_recipe(values)
+        else:
+            kind, recipe = tfcore.EnsembleJob, training.recipe_from(values, tfcore.EnsembleRecipe())
+        job = kind(table, values.run_dir, recipe, decision, **training.options_from(values))
+        training.run_job("table", job, values, own_flags)
+
+
+def load(values: flags.FlagValues) -> tuple[Table, Decision, dict[str, Any]]:
+    """Also the flags that say the same from anywhere. TensorFlow is loaded last, so that a fault shows at once."""
+    rule, arguments = given(values, DECISION), _table_arguments(values)
+    decision, table = Decision(**rule), tfcore.load_table(**arguments)
+    load_tensorflow()
+    files = {name: arguments[name] for name in ("data", "test_data") if arguments.get(name, BUNDLED) != BUNDLED}
+    paths = {name: Path(file).expanduser().resolve() for name, file in files.items()}
+    return table, decision, arguments | paths | {"relabel": values.relabel} | rule
+
+
+def net_recipe(values: flags.FlagValues) -> Any:
+    start = getattr(tfcore.TableRecipe, values.preset)() if values.preset else tfcore.TableRecipe()
+    return training.recipe_from(values, start)
 
 
 def _table_arguments(values: flags.FlagValues) -> dict[str, Any]:

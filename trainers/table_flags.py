@@ -3,8 +3,21 @@
 from .parsing import Definer
 from .shared_flags import define_decision, define_label, define_spelling, define_training
 
+NET_FLAGS = (
+    *("preset", "model", "hidden", "activation", "scaling", "validation_share", "patience"),
+    *("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm"),
+)
+
 
 def define_all(define: Definer) -> None:
+    define_table(define)
+    for name in NET_FLAGS:
+        define.values[name].help = f"* {define.values[name].help}"
+    define.values["batch_size"].help = "rows per step (32 to 256; 128 for one net)"
+    define.note = "Any flag marked * trains one net, with the defaults shown, in place of the default ensemble."
+
+
+def define_table(define: Definer) -> None:
     define.text("data", "a CSV, TSV (either may be gzipped) or Parquet file (breast-cancer, which is bundled)")
     define_label(define)
     define.names("features", "the columns to learn from (all but IDs, free text and constants)", growing=False)
@@ -28,5 +41,5 @@ def define_all(define: Definer) -> None:
         learning_rate="0.1 for sgd, 0.02 for momentum, 0.001 for adam",
         schedule="cosine",
         weight_decay="0",
-        steps="30 epochs, and at least 2000 steps",
+        steps="20 to 30 epochs, and at least 1500 steps",
     )

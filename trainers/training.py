@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import tqdm
 from absl import flags
@@ -19,17 +19,15 @@ from .parsing import flagfile, given
 
 if TYPE_CHECKING:
     from tfcore.jobs.job import Job, Options
-    from tfcore.jobs.recipe import Recipe
 
-_FLAGFILE = "flags.txt"
-AnyRecipe = TypeVar("AnyRecipe", bound="Recipe")
+FLAGFILE = "flags.txt"
 
 
-def recipe_from(values: flags.FlagValues, start: AnyRecipe) -> AnyRecipe:
-    chosen = given(values, _recipe_flags(values, start))
+def recipe_from(values: flags.FlagValues, start: Any) -> Any:
+    chosen = given(values, recipe_flags(values, start))
     if "epochs" in chosen or "steps" in chosen:
         chosen = {"steps": None, "epochs": None} | chosen
-    if values.model:
+    if "model" in values and values.model:
         chosen["model"] = user_model.load(values.model)
     recipe = dataclasses.replace(start, **chosen)
     for name in chosen.keys() & recipe.unused_fields():
@@ -50,7 +48,7 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
             for line in job.warnings + job.notes:
                 print(line, flush=True)
             progress = job.train(progress_bar=True)
-            write_text(run.directory / _FLAGFILE, flagfile(own_flags | _resolved_flags(values, job)))
+            write_text(run.directory / FLAGFILE, flagfile(own_flags | resolved_flags(values, job)))
             _announce(job)
             for train, watched in progress:
                 tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.watched}: {watched}")
@@ -60,29 +58,30 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
         raise Diverged(f"{error} The checkpoint of step {run.saved_step} is kept.", error.step) from None
     except (KeyboardInterrupt, SystemExit):
         if run.saved_step is not None:
-            directory = _quoted(run.directory)
-            again = f"tfcore {command} --flagfile={directory}/{_FLAGFILE} --run_dir={directory}"
+            directory = shell_word(run.directory)
+            again = f"tfcore {command} --flagfile={directory}/{FLAGFILE} --run_dir={directory}"
             print(f"Stopped, with step {run.saved_step} saved. To go on: {again}", file=sys.stderr)
         raise
     speed = f" at {job.trainer.steps_per_second:,.0f} steps/s" if job.trainer.step else ""
     kept = f", and kept the weights of step {report.kept_step:,}" if report.kept_step else ""
     print(f"Trained {job.trainer.step:,} steps{speed}{kept}.\n\n{report}\n\nReport: {run.directory / PAGE}")
-    print(f"Run directory: {run.directory}\nTo see it: {_tensorboard()} --logdir {_quoted(run.directory)}")
+    print(f"Run directory: {run.directory}\nTo see it: {tensorboard()} --logdir {shell_word(run.directory)}")
 
 
-def _recipe_flags(values: flags.FlagValues, recipe: "Recipe") -> list[str]:
+def recipe_flags(values: flags.FlagValues, recipe: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(recipe) if field.name in values and field.name != "model"]
 
 
-def _resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
+def resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
     """Every choice spelled out, with absolute paths, so that the flagfile works anywhere and under later defaults."""
-    recipe = job.recipe
+    recipe, chosen = job.recipe, given(values, ("model", "checkpoint_every"))
+    names = [field.name for field in dataclasses.fields(recipe) if field.name not in ("model", "reduction")]
     return {
         "preset": values.preset,
-        "model": "{}:{}".format(*user_model.locate(values.model)) if values.model else None,
-        **{name: getattr(recipe, name) for name in _recipe_flags(values, recipe) if name not in recipe.unused_fields()},
+        "model": "{}:{}".format(*user_model.locate(values.model)) if chosen.get("model") else None,
+        **{name: getattr(recipe, name) for name in names if name not in recipe.unused_fields()},
         **{name: getattr(job, name) for name in ("init_from", "log_every", "eval_every")},
-        "checkpoint_every": values.checkpoint_every,
+        "checkpoint_every": chosen.get("checkpoint_every"),
     }
 
 
@@ -96,15 +95,15 @@ def _announce(job: "Job") -> None:
     how = {"xla": "compiled by XLA", "graph": "as a plain graph", "eager": "eagerly"}[trainer.mode]
     why = f" because {trainer.mode_reason}" if trainer.mode_reason else ""
     if not job.is_trained:
-        goal = f"step {job.steps:,}{' at most' if job.stopping else ''}"
+        goal = f"step {job.steps:,}{' at most' if getattr(job.recipe, 'patience', 0) and job.stopping else ''}"
         print(f"Training on {len(job.rows['train']):,} rows to {goal} in {run.directory}, {how}{why}.", flush=True)
 
 
-def _tensorboard() -> str:
+def tensorboard() -> str:
     """`make run` uses an environment that is not on the PATH."""
     beside_python = shutil.which("tensorboard", path=Path(sys.executable).parent)
-    return _quoted(Path(beside_python)) if beside_python and not shutil.which("tensorboard") else "tensorboard"
+    return shell_word(Path(beside_python)) if beside_python and not shutil.which("tensorboard") else "tensorboard"
 
 
-def _quoted(path: Path) -> str:
+def shell_word(path: Path) -> str:
     return shlex.quote(str(path))

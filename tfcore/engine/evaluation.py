@@ -48,7 +48,7 @@ class Evaluation:
         objective = self._objective
         sample = objective.sample_outputs(rows)
         objective.check_labels(rows, sample)
-        fits = len(rows) * _values_per_row(sample) <= MOST_KEPT_OUTPUTS
+        fits = len(rows) * values_per_row(sample) <= MOST_KEPT_OUTPUTS
         exact = tuple(name for name, metric in objective.metrics.items() if fits and metric.exact)
         totals, parts = None, []
         for outputs, sums in self._calls(rows, batch_size, exact):
@@ -69,7 +69,7 @@ class Evaluation:
         if key not in self._functions:
             self._functions[key] = self._function(rows, batch_size, without)
         run = self._functions[key]
-        by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * _values_per_row(self._objective.sample_outputs(rows)))
+        by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * values_per_row(self._objective.sample_outputs(rows)))
         span = batch_size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
         with state_kept(self._objective.model):
             for start in range(0, len(rows), span):
@@ -122,10 +122,10 @@ class Evaluation:
 
 
 def _usual_batch_size(rows: Rows) -> int:
-    return min(_MOST_ROWS_PER_BATCH, max(1, _MOST_INPUTS_PER_BATCH // _values_per_row(rows.tensors.inputs)))
+    return min(_MOST_ROWS_PER_BATCH, max(1, _MOST_INPUTS_PER_BATCH // values_per_row(rows.tensors.inputs)))
 
 
-def _values_per_row(tensors: Any) -> int:
+def values_per_row(tensors: Any) -> int:
     return max(1, sum(math.prod(tensor.shape[1:]) for tensor in tf.nest.flatten(tensors)))
 
 

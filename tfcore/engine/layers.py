@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ..errors import InputError, require_choice, require_whole
 
-_ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
+ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
 _FEW_INPUTS, _FEW_RESULTS = 3, 2048
 
 
@@ -27,7 +27,7 @@ class Dense(tf.Module):
         require_whole("A layer's width", inputs)
         require_whole("A layer's width", outputs)
         if activation is not None:
-            require_choice("activation", activation, _ACTIVATIONS)
+            require_choice("activation", activation, ACTIVATIONS)
         limit = math.sqrt(6 / (inputs + outputs))
         self.w = tf.Variable(tf.random.uniform([outputs, inputs], -limit, limit), name="w")
         self.b = tf.Variable(tf.zeros([outputs]), name="b")
@@ -38,7 +38,7 @@ class Dense(tf.Module):
             raise InputError(f"A layer made for {self.w.shape[1]} inputs got {x.shape[-1]}; the sizes must match.")
         with tf.name_scope("dense"):
             x = tf.nn.bias_add(_times_transposed(tf.cast(x, self.w.dtype), self.w), self.b)
-            return _ACTIVATIONS[self.activation](x) if self.activation else x
+            return ACTIVATIONS[self.activation](x) if self.activation else x
 
 
 class MLP(tf.Module):
@@ -46,7 +46,7 @@ class MLP(tf.Module):
 
     def __init__(self, sizes: Sequence[int], activation: str = "relu") -> None:
         super().__init__()
-        require_choice("activation", activation, _ACTIVATIONS)
+        require_choice("activation", activation, ACTIVATIONS)
         if len(sizes) < 2:
             raise InputError(f"An MLP needs the sizes of its input and its output at least, not {list(sizes)}.")
         *hidden, last = itertools.pairwise(sizes)
@@ -57,6 +57,15 @@ class MLP(tf.Module):
         for layer in self.layers:
             x = layer(x)
         return x
+
+
+class SlimMLP(MLP):
+    """An MLP as it stacks best. It takes only the last of each row's features, so that nets with different inputs can
+    share one encoding. Of two logits it gives the difference, which trains alike and is cheaper to carry."""
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        logits = super().__call__(x[:, -self.layers[0].w.shape[1] :])
+        return logits[:, 1:] - logits[:, :1] if logits.shape[1] == 2 else logits
 
 
 def _times_transposed(x: tf.Tensor, w: tf.Variable) -> tf.Tensor:

@@ -32,7 +32,7 @@ class Objective:
         self.model, self.loss, self._encode, self.seed = model, loss, encode, seed
         self._has_default_metrics = metrics is None
         self.metrics = {name: m if isinstance(m, Metric) else mean(m) for name, m in (metrics or {}).items()}
-        self._options = _options_taken(model)
+        self._options = options_taken(model)
         self.forget_trials()
 
     def forget_trials(self) -> None:
@@ -49,18 +49,24 @@ class Objective:
 
     def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None = None) -> tf.Tensor:
         """The sum of the weighted per-example losses, over the `counted` rows if those are given."""
+        return tf.reduce_sum(self.losses(batch, outputs, counted))
+
+    def losses(self, batch: Batch, outputs: Any, counted: tf.Tensor | None) -> tf.Tensor:
         with tf.name_scope("loss"):
             losses = one_per_row(self.loss(batch.labels, outputs), batch.size, "The loss")
             losses = tf.cast(losses, tf.float32)
             if tf.is_tensor(batch.weights):
                 losses = tf.math.multiply_no_nan(losses, batch.weights)
-            return tf.reduce_sum(losses if counted is None else tf.where(counted, losses, 0.0))
+            return losses if counted is None else tf.where(counted, losses, 0.0)
+
+    def weights(self, batch: Batch, counted: tf.Tensor | None) -> tf.Tensor:
+        counted = tf.ones([batch.size], tf.bool) if counted is None else counted
+        return tf.cast(counted, tf.float32) * (batch.weights if tf.is_tensor(batch.weights) else 1.0)
 
     def sums(
         self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
     ) -> Any:
-        counted = tf.ones([batch.size], tf.bool) if counted is None else counted
-        weights = tf.cast(counted, tf.float32) * (batch.weights if tf.is_tensor(batch.weights) else 1.0)
+        weights = self.weights(batch, counted)
         counted = weights > 0
         own = {name: m.sums(batch.labels, outputs, counted) for name, m in self.metrics.items() if name not in without}
         refuse_broadcast(batch.labels, outputs)
@@ -90,7 +96,7 @@ class Objective:
         That makes any variables that the model creates on its first call, shows the shapes of its outputs and sums,
         and catches an embedding index out of range, which XLA would silently clamp.
         """
-        batch = rows.tensors.take(rows.extreme_rows())
+        batch = self.trial_batch(rows)
         try:
             with state_kept(self.model):
                 outputs = self.outputs(batch.inputs, False, -1)
@@ -104,6 +110,11 @@ class Objective:
         except tf.errors.InvalidArgumentError as error:
             raise misfit(error) from error
         self._sample_outputs[rows.layout] = outputs
+
+    def trial_batch(self, rows: Rows) -> Batch:
+        if tf.is_tensor(rows.tensors.weights) and rows.tensors.weights.shape.rank > 1:
+            raise InputError("The weights must be one number per row; only a MemberTrainer takes columns of them.")
+        return rows.tensors.take(rows.extreme_rows())
 
     def check_labels(self, rows: Rows, outputs: Any) -> None:
         for check in dict.fromkeys([self.loss.check, *(metric.check for metric in self.metrics.values())]):
@@ -122,7 +133,7 @@ def _check_outputs(outputs: Any, rows: int) -> None:
             raise InputError(f"The model returned {found} for {rows} rows; return tensors with one row per example.")
 
 
-def _options_taken(model: tf.Module) -> list[str]:
+def options_taken(model: tf.Module) -> list[str]:
     signature = inspect.signature(model.__call__)
     options = [name for name in ("training", "is_training", "seed") if name in signature.parameters]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from ..errors import require_callable, require_range
+from .lanes import Lanes
 from .schedules import Schedule, constant
 
 Rate = float | Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -51,28 +52,25 @@ class Optimizer:
         slots: Sequence[Sequence[tf.Variable]],
         step: tf.Tensor,
         steps: tf.Tensor,
+        lanes: Lanes,
     ) -> tf.Tensor:
         """Makes the update that follows `step` finished ones, and returns its rate."""
         step, steps = tf.cast(step, tf.float32), tf.cast(steps, tf.float32)
-        rate = self.schedule(step, steps)
+        rate = lanes.rate(self.schedule, step, steps)
         if self.clip_norm is not None:
-            scale = self.clip_norm / tf.maximum(global_norm(gradients), self.clip_norm)
-            gradients = [gradient * tf.cast(scale, gradient.dtype) for gradient in gradients]
+            scale = self.clip_norm / tf.maximum(lanes.norm(variables, gradients), self.clip_norm)
+            gradients = [g * lanes.spread(scale, variable) for variable, g in zip(variables, gradients, strict=True)]
         for variable, gradient, own_slots in zip(variables, gradients, slots, strict=True):
             slot_values: Sequence[tf.Tensor] = [slot.read_value() for slot in own_slots]
             direction, slot_values = self.direction(gradient, slot_values, tf.cast(step + 1, gradient.dtype))
             for slot, value in zip(own_slots, slot_values, strict=True):
                 slot.assign(value, read_value=False)
-            if self.weight_decay and variable.shape.rank >= 2:
-                direction += self.weight_decay * variable
-            variable.assign_sub(tf.cast(rate, variable.dtype) * direction, read_value=False)
+            if (decay := lanes.decay(self.weight_decay, variable)) is not None:
+                direction += decay * variable
+            variable.assign_sub(lanes.if_admitted(lanes.spread(rate, variable) * direction, variable), read_value=False)
             if variable.constraint:
                 variable.assign(variable.constraint(variable.read_value()), read_value=False)
         return rate
-
-
-def global_norm(gradients: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.sqrt(sum(tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32))) for gradient in gradients))
 
 
 def sgd(learning_rate: Rate, *, weight_decay: float = 0.0, clip_norm: float | None = None) -> Optimizer:

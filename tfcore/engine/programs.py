@@ -14,10 +14,19 @@ from .variables import attributes, seeded
 
 
 class Programs:
-    def __init__(self, objective: Objective, optimizer: Optimizer, reduction: str, state: State, mode: str) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        optimizer: Optimizer,
+        reduction: str,
+        state: State,
+        mode: str,
+        evaluation: type[Evaluation],
+    ) -> None:
         self._objective, self._optimizer, self._reduction = objective, optimizer, reduction
-        self._state, self._mode = state, mode
-        self._has_called_model = False
+        self._state, self._mode, self._make_evaluation = state, mode, evaluation
+        # Whether the model's next call may make variables, and so must be seeded.
+        self.makes_variables = True
         self._forget()
 
     def are_stale(self) -> bool:
@@ -53,12 +62,11 @@ class Programs:
 
     def _forget(self) -> None:
         self._loops: dict[tuple[str, int, int], Loop] = {}
-        self._evaluation = Evaluation(self._objective, eager=self._mode == "eager")
+        self._evaluation = self._make_evaluation(self._objective, eager=self._mode == "eager")
         self._objective.forget_trials()
         self._traced_attributes = attributes(self._objective.model)
 
     def _try_out(self, rows: Rows) -> None:
-        # The first call may create variables.
-        with contextlib.nullcontext() if self._has_called_model else seeded(self._objective.seed):
+        with seeded(self._objective.seed) if self.makes_variables else contextlib.nullcontext():
             self._objective.try_out(rows)
-        self._has_called_model = True
+        self.makes_variables = False

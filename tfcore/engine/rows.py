@@ -127,8 +127,10 @@ def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:
 
 def _checked_weights(weights: Any) -> np.ndarray:
     array = _finite_floats(np.asarray(weights), "weights")
-    if array.ndim != 1 or (array < 0).any() or not array.any():
-        raise InputError("The weights must be one number per row, none negative and not all zero.")
+    if array.ndim not in (1, 2) or (array < 0).any() or not array.any(axis=0).all():
+        raise InputError(
+            "The weights must be one number per row (or per row and fold), none negative and not all zero."
+        )
     return array
 
 

@@ -13,6 +13,8 @@ from ..errors import require_range, require_whole
 class Schedule:
     rate: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
     name: str = "custom"
+    # What the rate is proportional to, if that is known.
+    peak: float = 0.0
 
     def __call__(self, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
         return tf.cast(self.rate(step, steps), tf.float32)
@@ -20,7 +22,7 @@ class Schedule:
 
 def constant(rate: float) -> Schedule:
     require_range("learning_rate", rate)
-    return Schedule(lambda step, steps: rate, str(float(rate)))
+    return Schedule(lambda step, steps: rate, str(float(rate)), rate)
 
 
 def one_cycle(peak: float, warmup: float = 0.1) -> Schedule:
@@ -39,7 +41,7 @@ def exponential_decay(start: float, factor: float, every: int) -> Schedule:
     require_range("factor", factor, zero=False)
     require_whole("every", every)
     name = f"exponential_decay({float(start)}, {float(factor)}, {every})"
-    return Schedule(lambda step, steps: start * float(factor) ** (step / every), name)
+    return Schedule(lambda step, steps: start * float(factor) ** (step / every), name, start)
 
 
 def _warm_then(name: str, peak: float, warmup: float, fall: Callable[[tf.Tensor], tf.Tensor]) -> Schedule:
@@ -51,4 +53,4 @@ def _warm_then(name: str, peak: float, warmup: float, fall: Callable[[tf.Tensor]
         falling = fall((done - warmup) / (1 - warmup))
         return peak * (tf.where(done < warmup, done / warmup, falling) if warmup else falling)
 
-    return Schedule(rate, f"{name}({float(peak)}, {float(warmup)})")
+    return Schedule(rate, f"{name}({float(peak)}, {float(warmup)})", peak)

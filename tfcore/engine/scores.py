@@ -50,3 +50,19 @@ class Scores(Mapping[str, Any]):
             return "undefined"
         text = f"{value:.4f}" if isinstance(value, float) and 1e-3 <= abs(value) < 1e6 else f"{value:.4g}"
         return f"{text} +-{bound:.4f}" if bound >= _WIDE_BOUND else text
+
+
+class MemberScores(Scores):
+    """Each figure is an array with a value for each member. It prints as their ranges."""
+
+    def __str__(self) -> str:
+        each = [(name, values[~np.isnan(values)]) for name, values in self._lists() if name not in _NOT_SHOWN]
+        shown = [(name, values) for name, values in each if len(values) and not name.endswith("_bound")]
+        return "  ".join(f"{name} {values.min():.4f} to {values.max():.4f}" for name, values in shown)
+
+    def singly(self) -> dict[str, float]:
+        """For logs, which hold single numbers."""
+        return {f"{name}/{index}": value for name, values in self._lists() for index, value in enumerate(values)}
+
+    def _lists(self) -> list[tuple[str, np.ndarray]]:
+        return [(name, values) for name, values in self.items() if np.ndim(values) == 1]

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .lanes import Lanes
 from .variables import assign, named_variables, refuse_other_shapes
 
 
 class State:
-    def __init__(self, model: tf.Module, slot_names: tuple[str, ...]) -> None:
+    def __init__(self, model: tf.Module, slot_names: tuple[str, ...], lanes: Lanes) -> None:
         self.counter = tf.Variable(0, trainable=False, dtype=tf.int64)
-        self._model, self._slot_names = model, slot_names
+        self._model, self._slot_names, self.lanes = model, slot_names, lanes
         self._slots: dict[Any, list[tf.Variable]] = {}
         # Stored values wait here for a model that makes its variables on its first call.
         self._waiting: Mapping[str, np.ndarray] = {}
@@ -26,7 +27,7 @@ class State:
 
     def variables(self) -> dict[str, tf.Variable]:
         """Those that the model holds now and their slots, under their names in a checkpoint."""
-        found = {}
+        found = self.lanes.variables()
         for name, variable in named_variables(self._model).items():
             found[f"model/{name}"] = variable
             if variable.trainable:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ..errors import InputError
 from .objective import Objective
-from .optimizers import Optimizer, global_norm
+from .optimizers import Optimizer
 from .rows import Batch
 from .state import State
 from .sums import add_on_device
@@ -32,11 +32,12 @@ class Step:
         self.weight_count = sum(variable.shape.num_elements() for variable in self._trainable)
 
     def __call__(self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor) -> Outcome:
+        lanes = self._state.lanes
         with tf.GradientTape() as tape:
             outputs = self._objective.outputs(batch.inputs, True, step)
             total_loss = self._objective.total_loss(batch, outputs)
             # Dividing by the batch's own weights would cancel a rare heavy row's weight.
-            loss = total_loss / batch.size if self._reduction == "mean" else total_loss
+            loss = total_loss / lanes.rows_each(batch.size) if self._reduction == "mean" else total_loss
         # Marks for the fingerprint.
         tf.identity_n(tf.nest.flatten(outputs), name="outputs")
         tf.identity(total_loss, name="total_loss")
@@ -44,20 +45,15 @@ class Step:
         with tf.name_scope("metrics"):
             sums = add_on_device(sums, self._objective.sums(batch, outputs, total_loss))
         with tf.name_scope("optimizer"):
+            total_loss = lanes.admit(total_loss, step)
             # The norm reads every gradient again, a sixth of an MLP's step, so only a reported step computes it.
-            norm = tf.cond(is_reported, lambda: global_norm(gradients), lambda: tf.constant(0.0))
+            norm = tf.cond(is_reported, lambda: lanes.one(lanes.norm(variables, gradients)), lambda: tf.constant(0.0))
             slots = [self._state.slots(variable) for variable in variables]
-            rate = self._optimizer.apply(variables, gradients, slots, step, steps)
-        return Outcome(sums, total_loss, rate, norm)
+            rate = self._optimizer.apply(variables, gradients, slots, step, steps, lanes)
+        return Outcome(sums, total_loss, lanes.one(rate), norm)
 
     def weights_are_finite(self) -> tf.Tensor:
-        """The model's untrained state may be infinite, as a running minimum is at first, but not NaN."""
-        checks = [
-            tf.math.is_finite(v) if v.trainable or name.startswith("optimizer/") else ~tf.math.is_nan(v)
-            for name, v in self.variables.items()
-            if v.dtype.is_floating
-        ]
-        return tf.reduce_all([tf.reduce_all(check) for check in checks])
+        return self._state.lanes.are_finite(self.variables)
 
     def refuse_strays(self, used: Iterable[tf.Variable]) -> None:
         known = {variable.ref() for variable in self.variables.values()}

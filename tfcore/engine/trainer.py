@@ -14,7 +14,9 @@ import tqdm
 
 from ..errors import Diverged, InputError, require_callable, require_choice, require_range, require_whole
 from . import fingerprint
+from .evaluation import Evaluation
 from .intervals import count_steps, default_interval, next_multiple
+from .lanes import Lanes
 from .loop import Ending, Loop
 from .losses import Loss, cross_entropy
 from .metrics import Metric
@@ -45,6 +47,8 @@ class Trainer:
       mode: "xla", "graph", "eager" (to debug), or "auto" to choose from the model's ops and the device.
     """
 
+    _OBJECTIVE, _EVALUATION, _SCORES = Objective, Evaluation, Scores
+
     def __init__(
         self,
         model: tf.Module | Callable[[], tf.Module],
@@ -70,9 +74,10 @@ class Trainer:
         self.model = self._build_model()
         self.initial_moments = fingerprint.moments(self.model.variables)
         loss = cross_entropy() if loss is None else loss if isinstance(loss, Loss) else Loss(loss)
-        self._objective = Objective(self.model, encode, loss, metrics, self.seed)
-        self._state, self._progress = State(self.model, optimizer.slots), Progress()
-        self._programs = Programs(self._objective, optimizer, reduction, self._state, mode)
+        self._objective = self._OBJECTIVE(self.model, encode, loss, metrics, self.seed)
+        self._lanes = self._make_lanes()
+        self._state, self._progress = State(self.model, optimizer.slots, self._lanes), Progress()
+        self._programs = Programs(self._objective, optimizer, reduction, self._state, mode, self._EVALUATION)
         self.mode, self.mode_reason = mode, ""
         self.compile_seconds = 0.0
         self.diverged: Diverged | None = None
@@ -120,7 +125,7 @@ class Trainer:
         """Scores every row once and changes no state."""
         rows = Rows.of(data)
         with self._programs.evaluation(rows) as evaluation:
-            return Scores(self.step, evaluation.evaluate(rows, batch_size))
+            return self._SCORES(self.step, evaluation.evaluate(rows, batch_size))
 
     def predict(self, inputs: Any, *, batch_size: int | None = None) -> Any:
         """The model's outputs for each row, as NumPy arrays."""
@@ -169,17 +174,20 @@ class Trainer:
         self._state.restore(state, ("model/",))
 
     def _build_model(self) -> tf.Module:
-        model = self._source
-        if not isinstance(model, tf.Module) and callable(model):
-            with seeded(self.seed):
-                model = model()
-        if not isinstance(model, tf.Module) or not callable(model):
-            raise InputError(f"The model must be a tf.Module with a __call__ method, not {type(model).__name__}.")
-        return model
+        return built(self._source, self.seed)
+
+    def _make_lanes(self) -> Lanes:
+        return Lanes()
+
+    def _rows_per_step(self, plan: Plan) -> int:
+        return plan.batch_size
+
+    def _order(self, plan: Plan) -> Any:
+        return Order(len(plan.rows), plan.batch_size, self.seed)
 
     def _prepare(self, plan: Plan) -> Loop:
         started = time.perf_counter()
-        loop = self._programs.loop(plan.rows, plan.batch_size)
+        loop = self._programs.loop(plan.rows, self._rows_per_step(plan))
         self.compile_seconds += time.perf_counter() - started
         self.mode, self.mode_reason = loop.mode, loop.reason
         self._state.finish_restoring()
@@ -191,7 +199,7 @@ class Trainer:
     def _reports(self, plan: Plan, loop: Loop, progress_bar: bool) -> Iterator[Scores]:
         if plan.reminder:
             plan.reminder.detach()
-        progress, order = self._progress, Order(len(plan.rows), plan.batch_size, self.seed)
+        progress, order = self._progress, self._order(plan)
         window = functools.lru_cache(1)(lambda first, steps: tf.constant(order.batches(first, steps)))
         hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
         with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
@@ -237,4 +245,13 @@ class Trainer:
         totals, speed = self._progress.report()
         rate, norm = ending.learning_rate, ending.gradient_norm
         latest = {"learning_rate": rate, "gradient_norm": norm, "steps_per_second": speed}
-        return Scores(step, lambda: self._objective.figures(totals) | latest)
+        return self._SCORES(step, lambda: self._objective.figures(totals) | latest)
+
+
+def built(model: tf.Module | Callable[[], tf.Module], seed: int) -> tf.Module:
+    if not isinstance(model, tf.Module) and callable(model):
+        with seeded(seed):
+            model = model()
+    if not isinstance(model, tf.Module) or not callable(model):
+        raise InputError(f"The model must be a tf.Module with a __call__ method, not {type(model).__name__}.")
+    return model

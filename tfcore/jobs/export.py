@@ -38,10 +38,16 @@ def probabilities(logits: Any) -> tf.Tensor:
 
 
 def export(
-    directory: Path, trainer: Trainer, sample: Rows, inputs: Inputs, classes: Sequence[str], threshold: float | None
+    directory: Path,
+    step: int,
+    trainer: Trainer,
+    sample: Rows,
+    inputs: Inputs,
+    classes: Sequence[str],
+    threshold: float | None,
 ) -> str | None:
     """Returns the reason if the model cannot be exported, which must not cost the user the rest of the run."""
-    about = {"tfcore_export": FORMAT, "step": trainer.step, "classes": classes, "threshold": threshold, **inputs.about}
+    about = {"tfcore_export": FORMAT, "step": step, "classes": classes, "threshold": threshold, **inputs.about}
     specs = inputs.specs
     if isinstance(specs, dict):
         about["signature_names"] = names = _signature_names(specs)

@@ -19,6 +19,8 @@ def about_export(directory: Path) -> dict[str, Any]:
             f"{directory} holds no training run; name the --run_dir of `tfcore table` or `images`."
         ) from None
     fix = "run the command that trained it again, with this --run_dir"
+    if status == "finished" and summary.get("sweep"):
+        return about_export(directory / "best")
     if status != "finished":
         raise InputError(f"The run in {directory} has not finished (it was last {status}); {fix}.")
     try:
@@ -29,4 +31,4 @@ def about_export(directory: Path) -> dict[str, Any]:
         raise InputError(f"The model in {directory} is from a newer tfcore; upgrade tfcore.")
     if about["step"] != summary["steps"]:
         raise InputError(f"The run in {directory} has trained on since its SavedModel was written; {fix}.")
-    return about
+    return about | {"folder": directory / FOLDER}

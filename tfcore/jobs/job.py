@@ -19,7 +19,6 @@ from ..runs.directory import stored_settings
 from ..runs.logs import read_lines
 from ..runs.run import Run
 from .export import Inputs, export, probabilities
-from .recipe import Recipe
 from .stopping import EarlyStopping
 
 
@@ -42,7 +41,7 @@ class Job:
     def __init__(
         self,
         directory: str | os.PathLike[str] | None,
-        recipe: Recipe,
+        recipe: Any,
         trainer: Trainer,
         rows: dict[str, Rows],
         settings: Mapping[str, Any],
@@ -52,6 +51,7 @@ class Job:
             raise InputError(f"A job takes no {min(unknown)}; put the training's choices in the recipe.")
         assert recipe.steps is not None
         self.recipe, self.trainer, self.rows, self.steps = recipe, trainer, rows, recipe.steps
+        self.predictor = trainer
         self.watched = "validation" if "validation" in rows else "test"
         self.log_every = options.get("log_every") or default_interval(self.steps)
         self.eval_every = options.get("eval_every") or next_multiple(max(0, self.steps // 10 - 1), self.log_every)
@@ -113,15 +113,22 @@ class Job:
             pass
         run, groups = self.run, ("step", "train", self.watched)
         history = [{name: line[name] for name in groups if name in line} for line in read_lines(run.directory)]
-        if self.stopping:
-            self.stopping.keep_best()
-        run.record(test=self.trainer.evaluate(self.rows["test"]))
+        self._settle()
+        run.record(test=self.predictor.evaluate(self.rows["test"]))
         report = self._assess()
         report.warnings, report.history = self.warnings, history
-        report.kept_step = self.stopping.best_step if self.stopping else None
+        report.kept_step = self._kept_step()
         report.notes = [*self.notes, self._training_note(), *report.notes]
         threshold = report.figures.get("threshold")
-        if fault := export(run.directory, self.trainer, self.rows["test"], self._inputs(), report.classes, threshold):
+        if fault := export(
+            run.directory,
+            self.trainer.step,
+            self.predictor,
+            self.rows["test"],
+            self._inputs(),
+            report.classes,
+            threshold,
+        ):
             report.warnings = [
                 *report.warnings,
                 f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}.",
@@ -129,8 +136,7 @@ class Job:
         write_text(run.directory / PAGE, report.html())
         kept: dict[str, Any] = {"kept_step": report.kept_step}
         if self.stopping:  # The last record of these rows is of weights that were not kept.
-            scores = self.trainer.evaluate(self.rows["validation"])
-            kept["validation"] = {name: scores[name] for name in scores if name != "auc_curves"}
+            kept["validation"] = self._validation_figures()
         run.finish(report.summary() | kept)
         return report
 
@@ -141,19 +147,38 @@ class Job:
             is_shown = is_last or scores.step % self.eval_every == 0
             is_check = stopping is not None and (is_last or scores.step % stopping.interval == 0)
             if not is_shown and not is_check:
-                self.run.record(train=scores)
+                self.run.record(train=self._shown(scores))
                 continue
             watched = self.trainer.evaluate(self.rows[self.watched])
-            self.run.record(train=scores, **{self.watched: watched})
+            self.run.record(train=self._shown(scores), **{self.watched: self._shown(watched)})
             if stopping and is_check:
                 stopping.check(watched)
             if is_shown or self.is_trained:
-                yield scores, watched
+                yield self._shown(scores), self._shown(watched)
             if stopping and stopping.is_done:
                 return
 
+    def _shown(self, scores: Scores) -> Scores:
+        return scores
+
+    def _settle(self) -> None:
+        """Makes `predictor` the model that the run delivers."""
+        if self.stopping:
+            self.stopping.keep_best()
+
+    def _kept_step(self) -> int | None:
+        steps = self.stopping.best_steps if self.stopping else []
+        return steps[0] if len(steps) == 1 else None
+
+    def _validation_figures(self) -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.predictor.evaluate(self.rows["validation"]).items()
+            if name != "auc_curves"
+        }
+
     def _scores(self, inputs: np.ndarray) -> np.ndarray:
-        return np.asarray(probabilities(self.trainer.predict(inputs)))
+        return np.asarray(probabilities(self.predictor.predict(inputs)))
 
     def _training_note(self) -> str:
         recipe, weights = self.recipe, sum(v.shape.num_elements() for v in self.trainer.model.trainable_variables)
@@ -161,7 +186,7 @@ class Job:
         net = "The net has " + (
             "" if recipe.unused_fields() else f"{layers if recipe.hidden else 'no hidden layer'} and "
         )
-        best = self.stopping and self.stopping.best_step
+        best = self._kept_step()
         kept = f", and keeps the weights of step {best:,}, which had the lowest validation loss" if best else ""
         return (
             f"{net}{weights:,} weights. It trained for {self.trainer.step:,} steps of {recipe.batch_size:,} rows{kept}."

@@ -77,15 +77,18 @@ class Recipe:
         unused = self.unused_fields()
         return {name: None if name in unused else getattr(self, name) for name in _OF_THE_MODEL + _SHAPING_THE_WEIGHTS}
 
+    def make_optimizer(self) -> optimizers.Optimizer:
+        require_choice("schedule", self.schedule, _SCHEDULES)
+        rate = _SCHEDULES[self.schedule](self.learning_rate or 0.0)
+        return _OPTIMIZERS[self.optimizer](rate, weight_decay=self.weight_decay, clip_norm=self.clip_norm)
+
     def make_trainer(
         self, shape: tuple[int, ...], classes: int, encode: Callable[[Any], Any], label_smoothing: float = 0.0
     ) -> Trainer:
         """For a recipe that `for_rows` has filled in."""
-        require_choice("schedule", self.schedule, _SCHEDULES)
-        rate = _SCHEDULES[self.schedule](self.learning_rate or 0.0)
         return Trainer(
-            lambda: self._build(shape, classes),
-            _OPTIMIZERS[self.optimizer](rate, weight_decay=self.weight_decay, clip_norm=self.clip_norm),
+            lambda: self.build(shape, classes),
+            self.make_optimizer(),
             loss=softmax_cross_entropy(label_smoothing),
             encode=encode,
             reduction=self.reduction,
@@ -93,7 +96,7 @@ class Recipe:
             mode=self.mode,
         )
 
-    def _build(self, shape: tuple[int, ...], classes: int) -> tf.Module:
+    def build(self, shape: tuple[int, ...], classes: int) -> tf.Module:
         offered = {"shape": shape, "classes": classes, "hidden": self.hidden, "activation": self.activation}
         arguments = {name: value for name, value in offered.items() if self.model_takes(name)}
         try:

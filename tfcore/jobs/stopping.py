@@ -1,5 +1,11 @@
 """Stopping once the validation loss no longer falls, and keeping the best weights."""
 
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..engine.members.trainer import MemberTrainer
 from ..engine.scores import Scores
 from ..engine.trainer import Trainer
 from ..runs.checkpoints import weights_in
@@ -8,30 +14,47 @@ from ..runs.run import Run
 _LEAST_INTERVAL, _MOST_INTERVAL, _CHECKS_PER_EPOCH = 20, 2000, 2
 
 
-class EarlyStopping:
-    """All that it remembers is in the run's checkpoints, so a resumed run stops where an undisturbed one would."""
+def check_interval(rows: int, batch_size: int) -> int:
+    """A function of the data alone, so that no logging flag can change the weights."""
+    return min(_MOST_INTERVAL, max(_LEAST_INTERVAL, rows // batch_size // _CHECKS_PER_EPOCH // 10 * 10))
 
-    def __init__(self, run: Run, trainer: Trainer, patience: int, epoch_steps: int) -> None:
-        self._run, self._trainer, self._patience = run, trainer, patience
-        # A function of the data alone, so that no logging flag can change the weights.
-        self.interval = min(_MOST_INTERVAL, max(_LEAST_INTERVAL, epoch_steps // _CHECKS_PER_EPOCH // 10 * 10))
+
+@dataclasses.dataclass
+class Memory:
+    """Stands in for a run where there is none."""
+
+    state: dict[str, Any] = dataclasses.field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+class EarlyStopping:
+    """For one model or for each member. All that it remembers is in `memory`, which a run keeps in its checkpoints."""
+
+    def __init__(self, memory: Run | Memory, trainer: Trainer, patience: float, interval: int) -> None:
+        self._memory, self._trainer, self._patience, self.interval = memory, trainer, patience, interval
 
     @property
-    def best_step(self) -> int | None:
-        return self._run.state.get("best_step")
+    def best_steps(self) -> list[int]:
+        return self._memory.state.get("best_steps", [])
 
     @property
     def is_done(self) -> bool:
-        return self.best_step is not None and self._run.state["checks_since_best"] >= self._patience
+        return bool(self.best_steps) and min(self._memory.state["checks_since_best"]) >= self._patience
 
     def check(self, validation: Scores) -> None:
-        state = self._run.state
-        if self.best_step is None or validation["loss"] < state["best_loss"]:
-            state |= {"best_step": validation.step, "best_loss": validation["loss"], "checks_since_best": 0}
-            self._run.arrays = weights_in(self._trainer.state())
-        else:
-            state["checks_since_best"] += 1
+        state, trainer, losses = self._memory.state, self._trainer, np.atleast_1d(validation["loss"])
+        waited = np.array(state.get("checks_since_best", [0] * len(losses)))
+        best = np.array(state.get("best_losses", [np.inf] * len(losses)), float)
+        is_better = (losses < best) & (waited < self._patience)
+        state["best_steps"] = np.where(is_better, validation.step, self.best_steps or 0).tolist()
+        state["best_losses"] = np.where(is_better, losses, best).tolist()
+        state["checks_since_best"] = (waited := np.where(is_better, 0, waited + 1)).tolist()
+        if isinstance(trainer, MemberTrainer):
+            self._memory.arrays = trainer.merged(is_better, self._memory.arrays)
+            trainer.stop(waited >= self._patience)
+        elif is_better.all():
+            self._memory.arrays = weights_in(trainer.state())
 
     def keep_best(self) -> None:
-        if self._run.arrays:
-            self._trainer.restore_weights(self._run.arrays)
+        if self._memory.arrays:
+            self._trainer.restore_weights(self._memory.arrays)

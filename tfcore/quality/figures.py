@@ -15,7 +15,7 @@ def figures_of(
 ) -> dict[str, Any]:
     """Two classes have the positive one's counts and rates. More have a list of each, one class against the rest."""
     classes, rows = max(2, len(rankings)), len(labels)
-    confusion = np.bincount(labels * classes + answers(scores, threshold), minlength=classes**2).reshape(classes, -1)
+    confusion = confusion_of(labels, answers(scores, threshold), classes)
     right = int(confusion.trace())
     figures = {
         "rows": rows,
@@ -43,6 +43,10 @@ def figures_of(
         "ks": rankings[0].ks(),
         "average_precision": rankings[0].average_precision,
     }
+
+
+def confusion_of(labels: np.ndarray, claims: np.ndarray, classes: int) -> np.ndarray:
+    return np.bincount(labels * classes + claims, minlength=classes**2).reshape(classes, -1)
 
 
 def _per_class(confusion: np.ndarray) -> dict[str, np.ndarray]:

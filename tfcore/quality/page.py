@@ -17,11 +17,19 @@ _MOST_MISTAKES = 24
 
 
 def page(report: "Report") -> str:
+    has_auc = not math.isnan(report.figures["auc"])
+    texts = {"alarms": report.alarms(), "findings": verdict.findings(report), "mistakes": _worst_mistakes(report)}
+    return render(__package__, report, report=report, test=report.figures, has_auc=has_auc, plots=plots, **texts)
+
+
+def render(package: str, subject: Any, **values: Any) -> str:
+    """The `page.html` of that package, whose plots are of `subject`."""
+
     def plot(draw: Callable[..., None]) -> markupsafe.Markup:
-        return markupsafe.Markup(plots.svg(draw, report))  # Matplotlib has escaped the text in it.
+        return markupsafe.Markup(plots.svg(draw, subject))  # Matplotlib has escaped the text in it.
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name, ".") for name in (package, __package__)]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -29,16 +37,7 @@ def page(report: "Report") -> str:
     )
     environment.filters |= {"number": verdict.number, "span": verdict.span, "percent": _percent}
     environment.filters |= {"count": "{:,}".format, "brief": "{:.4g}".format}
-    return environment.get_template("page.html").render(
-        report=report,
-        test=report.figures,
-        alarms=report.alarms(),
-        findings=verdict.findings(report),
-        has_auc=not math.isnan(report.figures["auc"]),
-        mistakes=_worst_mistakes(report),
-        plot=plot,
-        plots=plots,
-    )
+    return environment.get_template("page.html").render(plot=plot, **values)
 
 
 def _percent(share: float) -> str:

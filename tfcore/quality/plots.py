@@ -41,12 +41,12 @@ _STYLE = {
 _MOST_CURVES, _MOST_BARS, _LONGEST_LABEL, _MOST_PIXELS = 10, 15, 24, 96
 
 
-def svg(draw: Callable[[Axes, "Report"], None], report: "Report") -> str:
+def svg(draw: Callable[[Axes, Any], None], subject: Any) -> str:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(4.8, 3.7))
         # Fixed margins, because a layout engine would draw everything twice.
-        draw(figure.add_axes((0.135, 0.125, 0.84, 0.85)), report)
+        draw(figure.add_axes((0.135, 0.125, 0.84, 0.85)), subject)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -8,7 +8,7 @@ import numpy as np
 
 from .ranking import Ranking, mean_auc
 
-_Z = statistics.NormalDist().inv_cdf(0.975)
+Z = statistics.NormalDist().inv_cdf(0.975)
 
 
 def auc_interval(labels: np.ndarray, rankings: list[Ranking]) -> list[float]:
@@ -16,7 +16,7 @@ def auc_interval(labels: np.ndarray, rankings: list[Ranking]) -> list[float]:
     if not any(ranking.has_both for ranking in rankings):
         return [np.nan, np.nan]
     by_class = rankings[0].sorted_influences() if len(rankings) == 1 else _by_class(labels, influences(rankings))
-    auc, margin = mean_auc(rankings), _Z * _standard_error(by_class)
+    auc, margin = mean_auc(rankings), Z * _standard_error(by_class)
     return np.clip([auc - margin, auc + margin], 0, 1).tolist()
 
 
@@ -27,18 +27,23 @@ def influences(rankings: list[Ranking]) -> np.ndarray:
 
 
 def paired_test(labels: np.ndarray, difference: float, influence_differences: np.ndarray) -> dict[str, object]:
-    error = _standard_error(_by_class(labels, influence_differences))
+    error = standard_error_of(labels, influence_differences)
     p_value = math.erfc(abs(difference) / error / math.sqrt(2)) if error else float(not difference)
-    interval = [difference - _Z * error, difference + _Z * error]
+    interval = [difference - Z * error, difference + Z * error]
     return {"difference": difference, "interval": interval, "p_value": p_value}
+
+
+def standard_error_of(labels: np.ndarray, moves: np.ndarray) -> float:
+    """Of a figure that each row moves by so much, when each class's number of rows is fixed."""
+    return _standard_error(_by_class(labels, moves))
 
 
 def share_interval(hits: int, rows: int) -> list[float]:
     """Wilson's interval, which holds up near 0 and 1."""
     if not rows:
         return [np.nan, np.nan]
-    centre, margin = hits + _Z**2 / 2, _Z * math.sqrt(hits * (rows - hits) / rows + _Z**2 / 4)
-    return np.round(np.array([centre - margin, centre + margin]) / (rows + _Z**2), 14).clip(0, 1).tolist()
+    centre, margin = hits + Z**2 / 2, Z * math.sqrt(hits * (rows - hits) / rows + Z**2 / 4)
+    return np.round(np.array([centre - margin, centre + margin]) / (rows + Z**2), 14).clip(0, 1).tolist()
 
 
 def _by_class(labels: np.ndarray, values: np.ndarray) -> Iterable[np.ndarray]:

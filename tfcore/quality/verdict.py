@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import quoted
+from ..errors import counted, quoted
 
 if TYPE_CHECKING:
     from .report import Report
@@ -65,6 +65,12 @@ def findings(report: "Report") -> list[str]:
     return lines
 
 
+def gives_one_answer(confusion: np.ndarray) -> bool:
+    rows, claims = confusion.sum(), confusion.sum(axis=0)
+    others, truly_others = rows - claims.max(), rows - confusion[claims.argmax()].sum()
+    return bool(claims.max() >= _NEARLY_ALL * rows and others < _FAR_FEWER * truly_others)
+
+
 def _majority(report: "Report") -> str:
     return quoted(report.classes[report.figures["confusion"].sum(axis=1).argmax()])
 
@@ -81,7 +87,7 @@ def _failure(report: "Report") -> str | None:
     rows, truths, claims = figures["rows"], figures["confusion"].sum(axis=1), figures["confusion"].sum(axis=0)
     favourite = claims.argmax()
     where = f"At threshold {figures['threshold']:.4g} the" if report.is_binary else "The"
-    if claims[favourite] >= _NEARLY_ALL * rows and rows - claims[favourite] < _FAR_FEWER * (rows - truths[favourite]):
+    if gives_one_answer(figures["confusion"]):
         answer = f"{quoted(report.classes[favourite])} for {claims[favourite]:,} of {rows:,} test rows"
         fault = f"{where} model gives one answer to nearly everything: {answer}."
     elif figures["accuracy"] <= figures["majority_accuracy"] < 1:
@@ -113,8 +119,8 @@ def _binary_errors(report: "Report") -> list[str]:
     lines = [
         f"The positive class is {quoted(report.classes[1])}. The threshold is {figures['threshold']:.4g}, "
         f"{report.threshold_reason}.",
-        f"Errors: {figures['errors']:,} = {figures['false_positives']:,} false positives + "
-        f"{figures['false_negatives']:,} false negatives.",
+        f"Errors: {figures['errors']:,} = {counted(figures['false_positives'], 'false positive')} + "
+        f"{counted(figures['false_negatives'], 'false negative')}.",
         f"Recall (TPR) is {number(figures['recall'])} (95% interval {span(figures['recall_interval'])}), TNR "
         f"{number(figures['true_negative_rate'])}, FPR {number(figures['false_positive_rate'])}, precision "
         f"{number(figures['precision'])}.",

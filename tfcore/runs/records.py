@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..engine.ranking import Curves
+from ..engine.scores import MemberScores
 from ..engine.variables import named_variables
 from ..errors import InputError
 from ..files import plain
@@ -77,6 +78,7 @@ def _arrays(group: str, figures: Mapping[str, Any]) -> dict[str, Any]:
             raise InputError(f"{group}/{name} is {value!r}; only numbers can be recorded.")
         return array
 
+    figures = {**figures, **figures.singly()} if isinstance(figures, MemberScores) else figures
     return {str(name): checked(name, value) for name, value in figures.items()}
 
 

@@ -146,6 +146,8 @@ class Run:
         self._signals.raise_pending()
 
     def _resume(self, manifest: dict[str, Any]) -> None:
+        if "sweep" in manifest:
+            raise InputError(f"{self.directory} holds a sweep; its winner's run is in its folder `best`.")
         state, self._damaged = checkpoints.newest(self._path)
         self.notes += [f"The checkpoint {path.name} is damaged, so an earlier one is used." for path in self._damaged]
         current = {"settings": self._settings, "trainer": self._trainer.settings()}

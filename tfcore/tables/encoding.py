@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..errors import require_choice
+from ..errors import InputError, require_choice
 from .cells import Cells
 from .drift import ODDITIES
 from .numbers import MISSING
@@ -19,7 +19,9 @@ SCALINGS = ("quantile", "standard", "none")
 # In compact rows, which must be finite. No centred number is let past `_LARGEST`.
 _NO_NUMBER, _LARGEST, _UNSEEN = 2.0**100, 1e15, -1
 _MOST_VALUES, _LEAST_VALUE_ROWS = 100, 2
-_BINS = 8
+_ROWS_PER_BIN, _LEAST_BINS, _MOST_BINS = 150, 4, 32
+# Beside the bins, which tell the extremes apart, a standardised number is held to this many deviations.
+_MOST_DEVIATIONS = 4.0
 Columns = Mapping[str, tf.Tensor]
 
 
@@ -34,9 +36,12 @@ class Encoding:
         self.columns, self.missing = list(columns), list(missing)
         self.kinds = {column["name"]: column["kind"] for column in columns}
         ramps = [(index, *ramp) for index, column in enumerate(columns) for ramp in column.get("ramps", [])]
+        ramps += [(index, *column["line"]) for index, column in enumerate(columns) if "line" in column]
         marks = [(index, value) for index, column in enumerate(columns) for value in _marked_values(column)]
         self._ramps, self._marks = np.reshape(ramps, (-1, 5)).T, np.reshape(marks, (-1, 2)).T
         self.width = len(ramps) + len(marks)
+        # The last features: each number once, and the indicators.
+        self.plain_width = sum("line" in column for column in columns) + len(marks)
 
     @classmethod
     def fit(cls, cells: Cells, kinds: Mapping[str, str], scaling: str) -> "Encoding":
@@ -46,7 +51,10 @@ class Encoding:
             | (_fit_number(cells.numbers(name), scaling) if kind == NUMBER else _fit_category(*cells.texts(name)))
             for name, kind in kinds.items()
         ]
-        return cls(columns, cells.spelling.missing)
+        encoding = cls(columns, cells.spelling.missing)
+        if not encoding.width:
+            raise InputError("No value of any column occurs twice in the training rows; use other --features.")
+        return encoding
 
     @functools.cached_property
     def tables(self) -> dict[int, tf.lookup.StaticHashTable]:
@@ -72,7 +80,7 @@ class Encoding:
         if self._marks.size:
             source, value = self._marks.astype(np.float32)
             parts.append(tf.cast(tf.equal(_columns_of(rows, source), value), tf.float32))
-        return tf.concat(parts, axis=1) if parts else tf.zeros_like(rows[:, :0])
+        return tf.concat(parts, axis=1)
 
     def oddities(self, raw: Columns) -> tf.Tensor:
         """`[columns, 4]`: how many cells are missing, unlike any that the model knows, and very low or very high."""
@@ -141,29 +149,36 @@ def _fit_number(cells: np.ndarray, scaling: str) -> dict[str, Any]:
     finite = finite if len(finite) else np.zeros(1)
     median = float(finite[len(finite) // 2])
     centred = (finite - median).clip(-_LARGEST, _LARGEST)
-    if scaling == "quantile":
-        ramps = _quantile_ramps(centred)
-    elif scaling == "standard":
-        ramps = [(centred.mean(), 1 / max(centred.std(), 1 / _LARGEST), -_LARGEST, _LARGEST)]
+    deviation = max(centred.std(), 1 / _LARGEST)
+    shapes: dict[str, Any] = {"ramps": _quantile_ramps(centred) if scaling == "quantile" else []}
+    if scaling == "none":
+        shapes["line"] = [-float(np.clip(median, -_LARGEST, _LARGEST)), 1.0, -_LARGEST, _LARGEST]
     else:
-        ramps = [(-np.clip(median, -_LARGEST, _LARGEST), 1.0, -_LARGEST, _LARGEST)]
+        limit = _MOST_DEVIATIONS if scaling == "quantile" else _LARGEST
+        shapes["line"] = [float(centred.mean()), float(1 / deviation), -limit, limit]
     ends = {"least": float(finite[0]), "greatest": float(finite[-1]), "median": median}
     low, high = finite[[len(finite) // 10, -1 - len(finite) // 10]].tolist()
     odd = map(int, (np.isnan(cells).sum(), 0, (finite < low).sum(), (finite > high).sum()))
     return ends | {
         "deciles": [low, high],
-        "ramps": np.array(ramps).tolist(),
+        **shapes,
         "counts": dict(zip(ODDITIES, odd, strict=True)),
     }
 
 
 def _quantile_ramps(ordered: np.ndarray) -> list[tuple[float, float, float, float]]:
     """Each rises by 1 across one quantile bin, and has a mean of 0."""
-    edges = np.unique(ordered[np.linspace(0, len(ordered) - 1, _BINS + 1).astype(int)].astype(np.float32)).tolist()
+    values, counts = np.unique(ordered.astype(np.float32), return_counts=True)
+    bins = int(np.clip(len(ordered) // _ROWS_PER_BIN, _LEAST_BINS, _MOST_BINS))
+    # A common value, such as 0, would take up bins that it cannot fill, so it counts for no more than one.
+    for _ in range(bins):
+        counts = np.minimum(counts, max(1, counts.sum() // bins))
+    totals = counts.cumsum()
+    edges = np.unique(values[totals.searchsorted(np.linspace(1, totals[-1], bins + 1))]).tolist()
     sample, ramps = ordered[:: len(ordered) // 10_000 + 1], []
     for start, stop in itertools.pairwise(edges):
         width = max(stop - start, 1 / _LARGEST)
-        mean = ((sample - start) / width).clip(0, 1).mean()
+        mean = float(((sample - start) / width).clip(0, 1).mean())
         ramps.append((start + mean * width, 1 / width, -mean, 1 - mean))
     return ramps
 

@@ -3,17 +3,18 @@
 import json
 import os
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 import tensorflow as tf
 
 from ..engine.rows import Rows
-from ..errors import InputError, listed, quoted, require_range, require_whole
+from ..engine.trainer import Trainer
+from ..errors import InputError, listed, quoted
 from ..files import write_json
 from ..jobs.export import Inputs
 from ..jobs.job import Job, Options
-from ..jobs.stopping import EarlyStopping
+from ..jobs.stopping import EarlyStopping, check_interval
 from ..quality.decision import Decision
 from ..quality.importance import permutation_importance
 from ..quality.report import Report
@@ -28,44 +29,62 @@ from .survey import NUMBER
 _ENCODING = "encoding.json"
 
 
+class Setup(NamedTuple):
+    recipe: Any
+    trainer: Trainer
+    rows: dict[str, Rows]
+
+
 class TableJob(Job):
-    """What `tfcore table` does. Inside `with`, `train()` shows the progress and `finish()` returns the `Report`."""
+    """Trains one net on a table. Inside `with`, `train()` shows the progress and `finish()` returns the `Report`."""
 
     SAME_NET = (*Job.SAME_NET, "scaling", "classes")
-    recipe: TableRecipe
+    _RECIPE: Any = TableRecipe
+    _NAME = "the net"
 
     def __init__(
         self,
         table: Table,
         directory: str | os.PathLike[str] | None = None,
-        recipe: TableRecipe | None = None,
+        recipe: Any = None,
         decision: Decision | None = None,
         **options: Unpack[Options],
     ) -> None:
-        recipe, self._table, self._decision = recipe or TableRecipe(), table, decision or Decision()
-        require_range("validation_share", recipe.validation_share, below=1)
-        require_whole("patience", recipe.patience, least=0)
+        recipe, self._table, self._decision = recipe or self._RECIPE(), table, decision or Decision()
+        if not isinstance(recipe, self._RECIPE):
+            raise InputError(
+                f"{type(self).__name__} takes a tfcore.{self._RECIPE.__name__}, not {type(recipe).__name__}."
+            )
         self._decision.check(len(table.classes), probabilities=True)
-        if self._decision.needs_validation(probabilities=True) and not recipe.validation_share:
-            raise InputError("--min_recall is set on validation rows, and there are none; add --validation_share=0.2.")
+        self._stored_encoding = _stored_encoding(directory, options.get("init_from"), table)
+        super().__init__(directory, *self._set_up(recipe), table.settings, options)
+        self.stopping = self._early_stopping()
+        self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes)) + table.warnings
+        rows = f"Rows: {self._sizes()}. The test rows play no part in the encoding, the training or the threshold."
+        self.notes = [*table.notes, *column_notes(table, self.encoding.kinds), rows]
+
+    def _set_up(self, recipe: TableRecipe) -> Setup:
+        table = self._table
+        recipe.check(self._decision, len(table.classes))
         train, validation = table.train.split(recipe.validation_share)
-        self.encoding = _stored_encoding(directory, options.get("init_from"), table) or Encoding.fit(
-            train.cells, table.kinds, recipe.scaling
-        )
-        if not self.encoding.width:
-            raise InputError("No value of any column occurs twice in the training rows; use other --features.")
+        self._encode(train, recipe.scaling)
         parts = {"train": train, "validation": validation, "test": table.test}
-        rows = {name: self._rows(part) for name, part in parts.items() if len(part.labels)}
         recipe = recipe.for_rows(len(train.labels))
         trainer = recipe.make_trainer((self.encoding.width,), len(table.classes), self.encoding.expand)
-        settings = table.settings | {
-            name: getattr(recipe, name) for name in ("scaling", "validation_share", "patience")
-        }
-        super().__init__(directory, recipe, trainer, rows, settings, options)
-        if recipe.patience and "validation" in rows:
-            self.stopping = EarlyStopping(self.run, trainer, recipe.patience, len(train.labels) // recipe.batch_size)
-        self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes)) + table.warnings
-        self.notes = [*table.notes, *self._column_notes(), self._row_note()]
+        return Setup(recipe, trainer, {name: self._rows(part) for name, part in parts.items() if len(part.labels)})
+
+    def _encode(self, train: Part, scaling: str) -> None:
+        self.encoding = self._stored_encoding or Encoding.fit(train.cells, self._table.kinds, scaling)
+
+    def _early_stopping(self) -> EarlyStopping | None:
+        if not self.recipe.patience or "validation" not in self.rows:
+            return None
+        interval = check_interval(len(self.rows["train"]), self.recipe.batch_size)
+        return EarlyStopping(self.run, self.trainer, self.recipe.patience, interval)
+
+    def _validation_scores(self) -> tuple[np.ndarray, np.ndarray] | None:
+        held = self.rows["validation"].host if "validation" in self.rows else None
+        return held and (held.labels, self._scores(held.inputs))
 
     def _rows(self, part: Part) -> Rows:
         return Rows(self.encoding.rows_of(part.cells), part.labels)
@@ -76,13 +95,12 @@ class TableJob(Job):
     def _assess(self) -> Report:
         table, (inputs, labels, _) = self._table, self.rows["test"].host
         baseline, baseline_rows = logistic_scores(table.train, table.test, self.encoding.kinds)
-        held = self.rows["validation"].host if "validation" in self.rows else None
         report = Report(
             labels,
-            {"the net": self._scores(inputs), "logistic regression": baseline},
+            {self._NAME: self._scores(inputs), "logistic regression": baseline},
             classes=table.classes,
             decision=self._decision,
-            validation=held and (held.labels, self._scores(held.inputs)),
+            validation=self._validation_scores(),
         )
         report.title = f"Predicting {table.label} from {Path(table.train.cells.source).name}"
         if not np.isnan(report.figures["auc"]):
@@ -92,7 +110,7 @@ class TableJob(Job):
                 for name, own in sorted(zip(self.encoding.kinds, falls, strict=True), key=lambda pair: -pair[1].mean())
             ]
         report.notes.append(
-            f"The logistic regression was fitted to {baseline_rows:,} training and validation rows, with standardised "
+            f"The logistic regression was fitted to {baseline_rows:,} rows that are not test rows, with standardised "
             "numbers and one-hot categories."
         )
         return report
@@ -107,21 +125,20 @@ class TableJob(Job):
         about = {"columns": facts, "decimal": self._table.train.cells.decimal, "missing": spelling.missing}
         return Inputs(specs, encoding.compact, about, encoding.oddities, list(encoding.tables.values()))
 
-    def _column_notes(self) -> list[str]:
-        kinds = self.encoding.kinds
-        numbers, categories = ([n for n in kinds if (kinds[n] == NUMBER) == wanted] for wanted in (True, False))
-        left_out = [f"{quoted(name)} ({why})" for name, why in self._table.left_out.items() if name not in kinds]
-        unused = [name for name in self._table.kinds if name not in kinds]
-        return [
-            *([f"Numbers ({len(numbers)}): {listed(numbers, 30)}."] if numbers else []),
-            *([f"Categories ({len(categories)}): {listed(categories, 30)}."] if categories else []),
-            *([f"Left out: {', '.join(left_out)}."] if left_out else []),
-            *([f"Left out, as the stored model does not take them: {listed(unused)}."] if unused else []),
-        ]
+    def _sizes(self) -> str:
+        return ", ".join(f"{len(rows):,} {name}" for name, rows in self.rows.items())
 
-    def _row_note(self) -> str:
-        sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in self.rows.items())
-        return f"Rows: {sizes}. The test rows play no part in the encoding, the training or the threshold."
+
+def column_notes(table: Table, kinds: dict[str, str]) -> list[str]:
+    numbers, categories = ([n for n in kinds if (kinds[n] == NUMBER) == wanted] for wanted in (True, False))
+    left_out = [f"{quoted(name)} ({why})" for name, why in table.left_out.items() if name not in kinds]
+    unused = [name for name in table.kinds if name not in kinds]
+    return [
+        *([f"Numbers ({len(numbers)}): {listed(numbers, 30)}."] if numbers else []),
+        *([f"Categories ({len(categories)}): {listed(categories, 30)}."] if categories else []),
+        *([f"Left out: {', '.join(left_out)}."] if left_out else []),
+        *([f"Left out, as the stored model does not take them: {listed(unused)}."] if unused else []),
+    ]
 
 
 def _stored_encoding(directory: Any, init_from: Any, table: Table) -> Encoding | None:

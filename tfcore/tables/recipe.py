@@ -2,13 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from ..engine.intervals import count_steps
 from ..engine.layers import MLP
+from ..errors import InputError, require_range, require_whole
 from ..jobs.recipe import Recipe, mlp
+from ..quality.decision import Decision
 
 _DEFAULT_EPOCHS, _LEAST_DEFAULT_STEPS = 30, 2000
 
@@ -52,6 +54,16 @@ class TableRecipe(Recipe):
 
     def default_steps(self, rows: int) -> int:
         return max(_LEAST_DEFAULT_STEPS, count_steps(rows, self.batch_size, None, _DEFAULT_EPOCHS))
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {name: getattr(self, name) for name in ("scaling", "validation_share", "patience")}
+
+    def check(self, decision: Decision, classes: int) -> None:
+        require_range("validation_share", self.validation_share, below=1)
+        require_whole("patience", self.patience, least=0)
+        decision.check(classes, probabilities=True)
+        if decision.needs_validation(probabilities=True) and not self.validation_share:
+            raise InputError("--min_recall is set on validation rows, and there are none; add --validation_share=0.2.")
 
     def _plain(self) -> "TableRecipe":
         """Plain gradient descent on every training row, for all of its steps."""

@@ -15,6 +15,13 @@ def stratified(
     return np.flatnonzero(~is_aside), np.flatnonzero(is_aside)
 
 
+def folds(labels: np.ndarray, count: int, groups: np.ndarray) -> np.ndarray:
+    """Each row's fold. Every fold has its share of each class."""
+    places, sizes = _places_in_class(labels, 0, groups)
+    # Each class starts in another fold, so that small classes do not all fill the first.
+    return (places + np.unique(sizes, return_inverse=True)[1]) % count
+
+
 def _places_in_class(labels: np.ndarray, seed: int, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's place in a shuffle of its class, and that class's size."""
     at: np.ndarray | slice = slice(None)

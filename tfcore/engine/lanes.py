@@ -1,0 +1,52 @@
+"""What an update does separately for each model in the loop. One model alone needs none of it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .schedules import Schedule
+
+
+class Lanes:
+    """For one model. `MemberLanes` has a value for each member where this has a single one."""
+
+    def variables(self) -> dict[str, tf.Variable]:
+        return {}
+
+    def rows_each(self, batch_rows: int) -> int:
+        return batch_rows
+
+    def rate(self, schedule: Schedule, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        return schedule(step, steps)
+
+    def norm(self, variables: Sequence[tf.Variable], gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+        return tf.sqrt(sum(tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32))) for gradient in gradients))
+
+    def spread(self, values: tf.Tensor, variable: tf.Variable) -> tf.Tensor:
+        """`values` in a shape and type that multiply `variable`."""
+        return tf.cast(values, variable.dtype)
+
+    def decay(self, usual: float, variable: tf.Variable) -> Any:
+        """None where there is none."""
+        return usual if usual and variable.shape.rank >= 2 else None
+
+    def admit(self, total_loss: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """Decides who takes this step. The loop ends if the loss that this returns is not finite."""
+        return total_loss
+
+    def if_admitted(self, change: tf.Tensor, variable: tf.Variable) -> tf.Tensor:
+        return change
+
+    def one(self, values: tf.Tensor) -> tf.Tensor:
+        """The single figure that is reported."""
+        return values
+
+    def are_finite(self, variables: dict[str, tf.Variable]) -> tf.Tensor:
+        """The model's untrained state may be infinite, as a running minimum is at first, but not NaN."""
+        checks = [
+            tf.math.is_finite(v) if v.trainable or name.startswith("optimizer/") else ~tf.math.is_nan(v)
+            for name, v in variables.items()
+            if v.dtype.is_floating
+        ]
+        return tf.reduce_all([tf.reduce_all(check) for check in checks])

@@ -1,0 +1,1 @@
+"""Several models in one training loop, on a leading axis of their variables."""

@@ -1,0 +1,56 @@
+"""The loss and the metrics of each member apart."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ...errors import InputError
+from ..objective import Objective
+from ..rows import Batch, Rows
+from .mapping import by_member, mapped
+
+
+class MemberObjective(Objective):
+    """Each sum and each figure gains a leading member axis."""
+
+    def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None = None) -> tf.Tensor:
+        losses = self.losses(self._with_own_weights(batch), outputs, counted)
+        return tf.reduce_sum(by_member(losses, self.model.size), axis=1)
+
+    def sums(
+        self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
+    ) -> Any:
+        batch, members = self._with_own_weights(batch), self.model.size
+        weights = by_member(self.weights(batch, counted), members)
+        result = {"loss": (total_loss, tf.reduce_sum(weights, 1)), "rows": tf.math.count_nonzero(weights, 1)}
+        if metrics := {name: metric for name, metric in self.metrics.items() if name not in without}:
+            own = (*by_member((batch.labels, outputs), members), weights > 0)
+            result |= mapped(lambda one: {name: m.sums(*one) for name, m in metrics.items()}, own)
+        return result
+
+    def figures(self, totals: Any, kept: Any = None) -> dict[str, Any]:
+        """`kept` has an entry for each member."""
+        each = [
+            Objective.figures(self, tf.nest.map_structure(lambda part, at=at: part[at], totals), kept and kept[at])
+            for at in range(self.model.size)
+        ]
+        names = [name for name, value in each[0].items() if isinstance(value, numbers.Number | np.ndarray)]
+        return {name: np.array([figures[name] for figures in each]) for name in names}
+
+    def trial_batch(self, rows: Rows) -> Batch:
+        columns = rows.host.weights.shape[1:] if tf.is_tensor(rows.tensors.weights) else ()
+        if columns and self.model.size % columns[0]:
+            raise InputError(
+                f"The weights have {columns[0]} columns; their number must divide the {self.model.size} members."
+            )
+        return rows.tensors.take(rows.extreme_rows() * self.model.size)
+
+    def _with_own_weights(self, batch: Batch) -> Batch:
+        if not tf.is_tensor(batch.weights) or batch.weights.shape.rank == 1:
+            return batch
+        columns = batch.weights.shape[1]
+        own = np.repeat(np.arange(self.model.size) % columns, batch.size // self.model.size)
+        return batch._replace(weights=tf.gather(tf.reshape(batch.weights, [-1]), np.arange(batch.size) * columns + own))

@@ -1,0 +1,1 @@
+"""Many nets on one table, ranked on validation rows."""

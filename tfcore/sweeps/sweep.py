@@ -1,0 +1,185 @@
+"""The Sweep: a directory in which a grid of nets is trained, ranked and resumed."""
+
+import collections
+import concurrent.futures
+import contextlib
+import dataclasses
+import os
+import threading
+from pathlib import Path
+from typing import Any, Self
+
+import tqdm
+
+from ..engine.members.trainer import MemberTrainer
+from ..errors import InputError, counted, require_range, require_whole
+from ..files import SUMMARY, plain, write_json
+from ..quality.decision import Decision
+from ..runs.directory import claimed, new_directory, stored_settings, write_manifest
+from ..runs.recipe import refuse_other_values
+from ..tables.data import Table
+from ..tables.job import TableJob, column_notes
+from ..tables.leaks import leak_warnings
+from ..tables.recipe import TableRecipe
+from .data import Folds
+from .grid import Grid, Trial
+from .groups import Groups, Unit
+from .ranking import ranked
+from .results import BEST, Results
+from .store import Store
+
+_FORMAT, _VALIDATION_SHARE, _MOST_THREADS = 1, 0.2, 8
+
+
+class Sweep:
+    """What `tfcore sweep` does. Inside `with`, `finish()` trains what is left and returns the results.
+
+    `recipe` has all that the grid does not vary. `settings` are further choices that must match on resuming.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        directory: str | os.PathLike[str] | None = None,
+        grid: Grid | None = None,
+        recipe: TableRecipe | None = None,
+        decision: Decision | None = None,
+        *,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
+        self._table, self.grid, self._decision = table, grid or Grid(), decision or Decision()
+        self._given, self._own_settings = recipe or TableRecipe(), settings or {}
+        self._given.check(self._decision, len(table.classes))
+        require_whole("seed", self._given.seed, least=0)
+        require_range("seed", self._given.seed + self.grid.seeds, below=2**31)
+        share = self._given.validation_share or _VALIDATION_SHARE
+        self._folds = Folds(table.train, table.kinds, self._given.scaling, self.grid.folds, share)
+        self.recipe = self._given.for_rows(self._folds.rows_each)
+        require_whole("steps", self.recipe.steps)
+        self.recipe.make_optimizer()
+        self._groups = Groups(self._folds, len(table.classes), self.recipe)
+        self.trials = self.grid.trials(self.recipe.learning_rate or 0.0)
+        self.warnings = leak_warnings(table.train, table.kinds, len(table.classes)) + table.warnings
+        self.notes = table.notes + column_notes(table, table.kinds)
+        self.directory = new_directory() if directory is None else Path(directory).expanduser()
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            manifest = stack.enter_context(claimed(self.directory))
+            if "sweep" not in manifest and len(manifest) > 1:
+                raise InputError(f"{self.directory} holds a run, not a sweep; use a new directory.")
+            if manifest.get("tfcore_sweep", _FORMAT) > _FORMAT:
+                raise InputError(f"{self.directory} is from a newer tfcore; upgrade tfcore.")
+            refuse_other_values(self.directory, manifest.get("sweep"), self._settings())
+            write_manifest(self.directory, manifest | {"tfcore_sweep": _FORMAT, "sweep": self._settings()})
+            self._store = Store(self.directory / "trials")
+            write_json(self.directory / SUMMARY, {"status": "running", "sweep": True})
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._cleanup.close()
+
+    @property
+    def size(self) -> int:
+        """How many nets the grid has."""
+        return len(self.trials) * self.grid.seeds * self._folds.count
+
+    @property
+    def left(self) -> int:
+        """How many of them are still to be trained."""
+        return sum(unit not in self._store for trial in self.trials for unit in self._units(trial)) * self._folds.count
+
+    def train(self, progress_bar: bool = False) -> None:
+        """Trains groups of nets side by side, one on each core, and stores each group as it ends."""
+        # Planned from the whole grid, so that a resumed sweep has the same groups, and so the same rounding.
+        plan = self._groups.plan([unit for trial in self.trials for unit in self._units(trial)])
+        groups = collections.deque(
+            filter(None, ([unit for unit in group if unit not in self._store] for group in plan))
+        )
+        threads, halt, running = _thread_count(), threading.Event(), set[concurrent.futures.Future[None]]()
+        layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} nets [{elapsed}<{remaining}]"
+        hidden = None if progress_bar else True
+        bar = tqdm.tqdm(
+            total=self.size + 1e-6, initial=self.size - self.left, leave=False, disable=hidden, bar_format=layout
+        )
+
+        def work(group: list[Unit], trainer: MemberTrainer) -> None:
+            outcomes = list(self._groups.train(trainer, lambda share: bar.update(share * len(trainer.members)), halt))
+            if outcomes:
+                self._store.add(dict(zip(group, outcomes, strict=True)))
+
+        with bar, concurrent.futures.ThreadPoolExecutor(threads) as pool:
+            try:
+                while groups or running:
+                    # One group waits, built, so that no core is idle; more would only take memory.
+                    if groups and len(running) <= threads:
+                        running.add(pool.submit(work, groups[0], self._groups.trainer(groups.popleft())))
+                    else:
+                        done, running = concurrent.futures.wait(running, return_when=concurrent.futures.FIRST_COMPLETED)
+                        for future in done:
+                            future.result()
+            finally:
+                halt.set()
+                pool.shutdown(cancel_futures=True)
+
+    def rank(self) -> Results:
+        """Trains what is left, and ranks the trials. It looks at no test row."""
+        self.train()
+        labels = self._folds.labels
+        rows = ranked(
+            self.trials, lambda trial: [self._store[unit] for unit in self._units(trial)], labels, self._decision
+        )
+        members = counted(self.grid.seeds, "seed") + (f" on {len(labels)} folds" if self.grid.folds else "")
+        method = (
+            f"Ranked by {'cost' if self._decision.costs else 'AUC'}. Each figure is the mean and deviation over "
+            f"{members}, on {'about ' * bool(self.grid.folds)}{len(labels[0]):,} validation rows."
+        )
+        title = f"A sweep to predict {self._table.label} from {Path(self._table.train.cells.source).name}"
+        return Results(rows, title, method, self.warnings, self.notes)
+
+    def winner(self, trial: Trial) -> TableJob:
+        """The ordinary run of that trial, in `best`. An earlier winner's run is kept beside it, under its name."""
+        best = self.directory / BEST
+        if (earlier := stored_settings(best).get("trial")) not in (None, trial.name):
+            best.rename(best.with_name(f"{BEST}-{earlier}"))
+        if not best.exists() and (kept := best.with_name(f"{BEST}-{trial.name}")).exists():
+            kept.rename(best)
+        choices: dict[str, Any] = {
+            "hidden": trial.hidden,
+            "activation": trial.activation,
+            "learning_rate": trial.learning_rate,
+        }
+        recipe = dataclasses.replace(self.recipe, **choices)
+        return TableJob(self._table, best, recipe, self._decision, settings=self._own_settings | {"trial": trial.name})
+
+    def finish(self) -> Results:
+        """Ranks the trials, trains the winner as an ordinary run, and writes the results."""
+        results = self.rank()
+        with self.winner(results.winner) as job:
+            results.report = job.finish()
+        self.save(results)
+        return results
+
+    def save(self, results: Results) -> None:
+        results.save(self.directory)
+        test = {"test": results.report.figures} if results.report else {}
+        write_json(self.directory / SUMMARY, {"status": "finished", "sweep": True, "best": results.rows[0], **test})
+
+    def _units(self, trial: Trial) -> list[Unit]:
+        return [Unit(trial, self.recipe.seed + index) for index in range(self.grid.seeds)]
+
+    def _settings(self) -> dict[str, Any]:
+        """All but the grid's lists and seeds, which may grow."""
+        shared = {
+            name: value for name, value in self.recipe.settings().items() if name not in (*Trial._fields, "hidden")
+        }
+        rows = {"train": self._folds.train, "validation": self._folds.validation}
+        digests = {f"{group}/{name}": text for group, own in rows.items() for name, text in own.digests.items()}
+        lengths = {"steps": self.recipe.steps, "folds": self.grid.folds}
+        return plain(self._table.settings | shared | lengths | self._own_settings | digests)
+
+
+def _thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(_MOST_THREADS, cores or 1)

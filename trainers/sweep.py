@@ -1,0 +1,57 @@
+"""`tfcore sweep`: trains a grid of nets on a table, ranks them, and keeps the winner as a run."""
+
+import dataclasses
+import sys
+
+from absl import flags
+
+import tfcore
+from tfcore.errors import counted
+from tfcore.files import write_text
+from tfcore.quality.report import PAGE
+from tfcore.sweeps.grid import Grid
+
+from . import table, training
+from .parsing import flagfile, given
+
+
+def run(values: flags.FlagValues) -> None:
+    grid = Grid(**given(values, [field.name for field in dataclasses.fields(Grid)]))
+    data, decision, own_flags = table.load(values)
+    sweep = tfcore.Sweep(
+        data, values.run_dir, grid, table.net_recipe(values), decision, settings={"preset": values.preset}
+    )
+    directory = training.shell_word(sweep.directory)
+    try:
+        with sweep:
+            shared = {name: getattr(sweep.recipe, name) for name in training.recipe_flags(values, sweep.recipe)}
+            lists = dataclasses.asdict(grid) | {
+                "learning_rates": sorted({trial.learning_rate for trial in sweep.trials})
+            }
+            write_text(
+                sweep.directory / training.FLAGFILE, flagfile(own_flags | {"preset": values.preset} | shared | lists)
+            )
+            done = f" ({sweep.size - sweep.left:,} are done)" * (sweep.left < sweep.size)
+            print(
+                *sweep.warnings,
+                *sweep.notes,
+                f"Training {counted(sweep.left, 'net')}{done} in {sweep.directory}.",
+                sep="\n",
+                flush=True,
+            )
+            sweep.train(progress_bar=True)
+            results = sweep.rank()
+            print(f"\n{results}\n\nTraining the best as an ordinary run.", flush=True)
+            with sweep.winner(results.winner) as job:
+                job.train(progress_bar=True)
+                write_text(
+                    job.run.directory / training.FLAGFILE, flagfile(own_flags | training.resolved_flags(values, job))
+                )
+                results.report = job.finish()
+            sweep.save(results)
+    except (KeyboardInterrupt, SystemExit):
+        again = f"tfcore sweep --flagfile={directory}/{training.FLAGFILE} --run_dir={directory}"
+        print(f"Stopped, with the finished nets saved. To go on: {again}", file=sys.stderr)
+        raise
+    print(f"\n{results.report}\n\nReport: {sweep.directory / PAGE}\nThe winner's run: {job.run.directory}")
+    print(f"To see it: {training.tensorboard()} --logdir {directory}")
