@@ -29,7 +29,7 @@ def credit_sweep(path, directory, scaling="standard"):
 
 def seconds_of(contender, path):
     if contender == "tfcore":
-        load_tensorflow()
+        load_tensorflow(small_nets=True)
         with tempfile.TemporaryDirectory() as directory, credit_sweep(path, directory) as sweep:
             started = time.perf_counter()
             sweep.rank()

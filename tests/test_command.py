@@ -45,7 +45,9 @@ def test_the_defaults_learn_the_bundled_digits_quietly():
     assert (directory / "report.html").read_text().count("<img") == summary(directory)["test"]["errors"]
 
 
-@pytest.mark.parametrize("arguments", [[], ["table", "--help"], ["bench", "--help"], ["images", "--stpes=1"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["table", "--help"], ["sweep", "--help"], ["bench", "--help"], ["images", "--stpes=1"]]
+)
 def test_help_and_mistyped_flags_do_not_load_tensorflow(arguments):
     code = f"import sys, tfcore_trainers.main as m; m.main({arguments}); sys.exit('tensorflow' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -27,8 +27,8 @@ def test_numbers_are_standardised_by_training_rows_even_far_from_zero():
 
 
 def test_quantile_ramps_add_up_to_the_rank_whatever_the_tail():
-    train = np.exp(np.linspace(0, 25, 801))
-    ramps = features(train, train[::100], "number", "quantile")
+    train = np.exp(np.linspace(0, 25, 1201))
+    ramps = features(train, train[::150], "number", "quantile")[:, :-1]
     np.testing.assert_allclose(ramps.sum(axis=1) - ramps[0].sum(), np.arange(9), atol=1e-2)
 
 

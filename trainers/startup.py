@@ -12,7 +12,12 @@ def load_meanwhile(module: str) -> None:
     threading.Thread(target=importlib.import_module, args=[module]).start()
 
 
-def load_tensorflow() -> None:
+def load_tensorflow(small_nets: bool = False) -> None:
+    if "tensorflow" in sys.modules:
+        return
+    if small_nets:
+        # This halves the time that XLA takes to compile them for a CPU, and they run no slower.
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Spares TensorFlow loading Keras, which tfcore does not use.
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")

@@ -34,7 +34,7 @@ def load(values: flags.FlagValues) -> tuple[Table, Decision, dict[str, Any]]:
     """Also the flags that say the same from anywhere. TensorFlow is loaded last, so that a fault shows at once."""
     rule, arguments = given(values, DECISION), _table_arguments(values)
     decision, table = Decision(**rule), tfcore.load_table(**arguments)
-    load_tensorflow()
+    load_tensorflow(small_nets=True)
     files = {name: arguments[name] for name in ("data", "test_data") if arguments.get(name, BUNDLED) != BUNDLED}
     paths = {name: Path(file).expanduser().resolve() for name, file in files.items()}
     return table, decision, arguments | paths | {"relabel": values.relabel} | rule

@@ -38,9 +38,14 @@ class Lanes:
     def if_admitted(self, change: tf.Tensor, variable: tf.Variable) -> tf.Tensor:
         return change
 
-    def one(self, values: tf.Tensor) -> tf.Tensor:
-        """The single figure that is reported."""
-        return values
+    def reported(
+        self, rate: tf.Tensor, variables: Sequence[tf.Variable], gradients: Sequence[tf.Tensor], is_reported: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The rate and the gradients' norm. That is a sixth of an MLP's step, so only a reported step computes it."""
+        return rate, tf.cond(is_reported, lambda: self.norm(variables, gradients), lambda: tf.constant(0.0))
+
+    def latest(self, rate: float, norm: float) -> dict[str, float]:
+        return {"learning_rate": rate, "gradient_norm": norm}
 
     def are_finite(self, variables: dict[str, tf.Variable]) -> tf.Tensor:
         """The model's untrained state may be infinite, as a running minimum is at first, but not NaN."""

@@ -46,11 +46,10 @@ class Step:
             sums = add_on_device(sums, self._objective.sums(batch, outputs, total_loss))
         with tf.name_scope("optimizer"):
             total_loss = lanes.admit(total_loss, step)
-            # The norm reads every gradient again, a sixth of an MLP's step, so only a reported step computes it.
-            norm = tf.cond(is_reported, lambda: lanes.one(lanes.norm(variables, gradients)), lambda: tf.constant(0.0))
             slots = [self._state.slots(variable) for variable in variables]
             rate = self._optimizer.apply(variables, gradients, slots, step, steps, lanes)
-        return Outcome(sums, total_loss, lanes.one(rate), norm)
+            rate, norm = lanes.reported(rate, variables, gradients, is_reported)
+        return Outcome(sums, total_loss, rate, norm)
 
     def weights_are_finite(self) -> tf.Tensor:
         return self._state.lanes.are_finite(self.variables)

@@ -243,8 +243,7 @@ class Trainer:
 
     def _scores(self, step: int, ending: Ending) -> Scores:
         totals, speed = self._progress.report()
-        rate, norm = ending.learning_rate, ending.gradient_norm
-        latest = {"learning_rate": rate, "gradient_norm": norm, "steps_per_second": speed}
+        latest = self._lanes.latest(ending.learning_rate, ending.gradient_norm) | {"steps_per_second": speed}
         return self._SCORES(step, lambda: self._objective.figures(totals) | latest)
 
 

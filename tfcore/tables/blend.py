@@ -6,7 +6,7 @@ import tensorflow as tf
 from ..engine.members.stack import Stack
 
 # Pulls the weights towards equal shares, as hard as this many rows would. It matters only on small tables.
-_PRIOR_ROWS = 10
+_PRIOR_ROWS = 3
 
 
 class Blend(tf.Module):

@@ -38,11 +38,13 @@ class Kind(NamedTuple):
 _VERSION = 1
 _KINDS = (
     Kind("a linear model", False, (), "relu", 0.03, 0.03),
-    Kind("a net on standardised numbers", False, (32, 32), "relu", 0.01, 0.3),
+    Kind("a net on standardised numbers", False, (32, 32), "relu", 0.01, 0.03),
     Kind("a net on quantile bins", True, (64,), "tanh", 0.01, 0.3),
 )
-_FOLDS, _CHECKS = 5, 25
+_FOLDS, _LEAST_CHECKS, _LEAST_INTERVAL = 5, 25, 50
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS, _LEAST_EPOCHS = 20, 1500, 20_000, 2
+# Small tables have small batches and cheap steps, and need more of them to sharpen a clean boundary.
+_LEAST_ROWS_SEEN = 128_000
 # Weight decay acts per step, so it is eased where an epoch has more steps than this.
 _SHORT_EPOCH = 100
 
@@ -62,7 +64,7 @@ class EnsembleRecipe:
         require_whole("batch_size", batch)
         if self.steps is None and self.epochs is None:
             usual, least = (count_steps(rows, batch, None, epochs) for epochs in (_EPOCHS, _LEAST_EPOCHS))
-            steps = max(_LEAST_STEPS, least, min(usual, _MOST_STEPS))
+            steps = max(_LEAST_STEPS, _LEAST_ROWS_SEEN // max(32, batch), least, min(usual, _MOST_STEPS))
         else:
             steps = count_steps(rows, batch, self.steps, self.epochs)
         return dataclasses.replace(self, batch_size=batch, steps=steps, epochs=None)
@@ -111,11 +113,14 @@ class EnsembleJob(TableJob):
 
     def _early_stopping(self) -> EarlyStopping:
         """Each member keeps its best weights, but none stops: the falling rate often brings a late gain."""
-        return EarlyStopping(self.run, self.trainer, math.inf, max(10, self.steps // _CHECKS // 10 * 10))
+        interval = min(
+            self.steps // _LEAST_CHECKS, max(_LEAST_INTERVAL, len(self.rows["train"]) // self.recipe.batch_size)
+        )
+        return EarlyStopping(self.run, self.trainer, math.inf, max(10, interval // 10 * 10))
 
     def _shown(self, scores: Scores) -> Scores:
         """The mean over the members."""
-        return Scores(scores.step, lambda: {name: np.mean(scores[name]) for name in scores if name != "learning_rate"})
+        return Scores(scores.step, lambda: {name: np.mean(scores[name]) for name in scores})
 
     def _settle(self) -> None:
         super()._settle()

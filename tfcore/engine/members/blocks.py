@@ -9,14 +9,14 @@ import numpy as np
 import tensorflow as tf
 
 from ...errors import InputError
-from ..layers import ACTIVATIONS, MLP, SlimMLP
+from ..layers import ACTIVATIONS, MLP, Dense, SlimMLP
 from ..objective import options_taken
 from ..variables import named_variables
 from .mapping import mapped
 
 # In multiplications per row: what a unit's activation and its gradient cost, and how much padding a block may carry
 # before compiling another block would be cheaper in a run of a few thousand steps.
-_UNIT_COST, _MOST_PADDING = 12, 12_000
+_UNIT_COST, _MOST_PADDING = 12, 20_000
 
 
 def are_worth_padding(sizes: Sequence[Sequence[int]]) -> bool:
@@ -79,7 +79,7 @@ class Block(tf.Module):
 
     def copy_to(self, module: tf.Module, index: int) -> None:
         for name, variable in named_variables(module).items():
-            variable.assign(self.stacked[name][index][tuple(map(slice, variable.shape))])
+            variable.assign(tf.slice(self.stacked[name][index], [0] * variable.shape.rank, variable.shape))
 
 
 class MappedBlock(Block):
@@ -150,7 +150,7 @@ def _activated(x: tf.Tensor, runs: Sequence[tuple[str | None, int]]) -> tf.Tenso
 
 
 def _is_plain_mlp(module: tf.Module) -> bool:
-    return type(module) in (MLP, SlimMLP) and all(v.trainable and not v.constraint for v in module.variables)
+    return type(module) in (MLP, SlimMLP) and all(type(layer) is Dense for layer in module.layers)
 
 
 def _is_tensorflows(attribute: object) -> bool:

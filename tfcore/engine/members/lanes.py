@@ -67,8 +67,12 @@ class MemberLanes(Lanes):
     def if_admitted(self, change: tf.Tensor, variable: tf.Variable) -> tf.Tensor:
         return tf.where(self._shaped(self._is_admitted, variable), change, 0)
 
-    def one(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(tf.where(self._is_admitted, values, 0))
+    def reported(self, *step: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Members report neither, which spares the compiler a kernel for each variable."""
+        return tf.constant(0.0), tf.constant(0.0)
+
+    def latest(self, rate: float, norm: float) -> dict[str, float]:
+        return {}
 
     def are_finite(self, variables: dict[str, tf.Variable]) -> tf.Tensor:
         return tf.constant(True)  # One member's fault never stops the others.
