@@ -21,9 +21,9 @@ from tfcore.tables.presets import PRESETS
 TURNS = 3
 
 
-def credit_sweep(path, directory, scaling="standard"):
+def credit_sweep(path, directory, scaling="standard", folds=None):
     recipe = dataclasses.replace(tfcore.TableRecipe.creditset(), steps=peers.STEPS, scaling=scaling)
-    grid = tfcore.Grid(peers.ACTIVATIONS, peers.WIDTHS, peers.DEPTHS, [peers.RATE], peers.SEEDS)
+    grid = tfcore.Grid(peers.ACTIVATIONS, peers.WIDTHS, peers.DEPTHS, [peers.RATE], peers.SEEDS, folds)
     return tfcore.Sweep(tfcore.load_table(path, **PRESETS["creditset"]), directory, grid, recipe)
 
 

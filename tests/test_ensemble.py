@@ -46,7 +46,7 @@ def test_predictions_are_the_blend_of_the_members_with_several_classes_and_only_
     with tfcore.EnsembleJob(tfcore.load_table(columns, "y"), "run", RECIPE) as job:
         job.finish()
     tfcore.predict("run", {"home": ["own", "boat"], "size": ["s", "m"]}, "out.csv")
-    features = job.encoding.expand(job.encoding.compact({"home": ["own", "boat"], "size": ["s", "m"]}))
+    features = job.encoding.compact({"home": ["own", "boat"], "size": ["s", "m"]})
     logits = np.array([job.trainer.member(index)(features) for index in range(15)]).reshape(3, 5, 2, 3).mean(axis=1)
     found = np.array([read_csv("out.csv")[f"probability_{name}"] for name in range(3)], float).T
     np.testing.assert_allclose(found, softmax(np.tensordot(job._weights, logits, 1), axis=1), atol=1e-6)

@@ -7,9 +7,11 @@ import sys
 import threading
 
 
-def load_meanwhile(module: str) -> None:
-    """On the other core, while this thread is in code that does not hold Python's lock."""
-    threading.Thread(target=importlib.import_module, args=[module]).start()
+def load_meanwhile(*modules: str) -> threading.Thread:
+    """On another core, while this thread is in code that does not hold Python's lock."""
+    thread = threading.Thread(target=lambda: list(map(importlib.import_module, modules)))
+    thread.start()
+    return thread
 
 
 def load_tensorflow(small_nets: bool = False) -> None:

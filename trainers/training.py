@@ -16,6 +16,7 @@ from tfcore.quality.report import PAGE
 
 from . import user_model
 from .parsing import flagfile, given
+from .startup import load_meanwhile
 
 if TYPE_CHECKING:
     from tfcore.jobs.job import Job, Options
@@ -47,12 +48,14 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
         with job:
             for line in job.warnings + job.notes:
                 print(line, flush=True)
+            loading = load_meanwhile("tfcore.quality.page", *["sklearn.linear_model"] * (command == "table"))
             progress = job.train(progress_bar=True)
             write_text(run.directory / FLAGFILE, flagfile(own_flags | resolved_flags(values, job)))
             _announce(job)
             for train, watched in progress:
                 tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.watched}: {watched}")
                 sys.stdout.flush()
+            loading.join()
             report = job.finish()
     except Diverged as error:
         raise Diverged(f"{error} The checkpoint of step {run.saved_step} is kept.", error.step) from None

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,11 +60,17 @@ class MLP(tf.Module):
 
 
 class SlimMLP(MLP):
-    """An MLP as it stacks best. It takes only the last of each row's features, so that nets with different inputs can
-    share one encoding. Of two logits it gives the difference, which trains alike and is cheaper to carry."""
+    """An MLP as it stacks best. It has its own `encode`, so that members can take different features from the same rows.
+
+    Of two logits it gives the difference, which trains alike and is cheaper to carry.
+    """
+
+    def __init__(self, sizes: Sequence[int], activation: str, encode: Callable[[tf.Tensor], tf.Tensor] | None) -> None:
+        super().__init__(sizes, activation)
+        self.encode = encode
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        logits = super().__call__(x[:, -self.layers[0].w.shape[1] :])
+        logits = super().__call__(self.encode(x) if self.encode else x)
         return logits[:, 1:] - logits[:, :1] if logits.shape[1] == 2 else logits
 
 

@@ -130,7 +130,7 @@ class Groups:
 def _slim(net: MLP, activation: str) -> SlimMLP:
     """With the same variables."""
     slim = SlimMLP.__new__(SlimMLP)
-    slim.layers = [copy.copy(layer) for layer in net.layers]
+    slim.layers, slim.encode = [copy.copy(layer) for layer in net.layers], None
     for layer in slim.layers[:-1]:
         layer.activation = activation
     return slim

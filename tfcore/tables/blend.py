@@ -10,16 +10,16 @@ _PRIOR_ROWS = 3
 
 
 class Blend(tf.Module):
-    """Shares the stack's variables. Every member sees the same rows, which are encoded once."""
+    """Shares the stack's variables. Every member sees the same rows, which each block encodes once."""
 
     def __init__(self, stack: Stack, weights: np.ndarray) -> None:
         super().__init__()
         used = [(block, weights[span]) for block, span in stack.spans() if weights[span].any()]
         self.blocks, self._weights = [block for block, _ in used], [own.astype(np.float32) for _, own in used]
 
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, rows: tf.Tensor) -> tf.Tensor:
         pairs = zip(self.blocks, self._weights, strict=True)
-        logits = tf.add_n([tf.tensordot(own, block(features[None], False, None), 1) for block, own in pairs])
+        logits = tf.add_n([tf.tensordot(own, block(rows[None], False, None), 1) for block, own in pairs])
         return tf.pad(logits, [[0, 0], [1, 0]]) if logits.shape[1] == 1 else logits
 
 

@@ -37,11 +37,9 @@ class Encoding:
         self.kinds = {column["name"]: column["kind"] for column in columns}
         ramps = [(index, *ramp) for index, column in enumerate(columns) for ramp in column.get("ramps", [])]
         ramps += [(index, *column["line"]) for index, column in enumerate(columns) if "line" in column]
-        marks = [(index, value) for index, column in enumerate(columns) for value in _marked_values(column)]
-        self._ramps, self._marks = np.reshape(ramps, (-1, 5)).T, np.reshape(marks, (-1, 2)).T
-        self.width = len(ramps) + len(marks)
-        # The last features: each number once, and the indicators.
-        self.plain_width = sum("line" in column for column in columns) + len(marks)
+        marks = [(index, 0, 0, 0, 0, value) for index, column in enumerate(columns) for value in _marked_values(column)]
+        features = [*((*ramp, -_NO_NUMBER) for ramp in ramps), *marks]
+        self._features, self.width = np.array(features, np.float32).reshape(-1, 6).T, len(features)
 
     @classmethod
     def fit(cls, cells: Cells, kinds: Mapping[str, str], scaling: str) -> "Encoding":
@@ -55,6 +53,10 @@ class Encoding:
         if not encoding.width:
             raise InputError("No value of any column occurs twice in the training rows; use other --features.")
         return encoding
+
+    def without_bins(self) -> "Encoding":
+        """Of the same compact rows."""
+        return Encoding([{**column, "ramps": []} for column in self.columns], self.missing)
 
     @functools.cached_property
     def tables(self) -> dict[int, tf.lookup.StaticHashTable]:
@@ -72,15 +74,11 @@ class Encoding:
 
     def expand(self, rows: tf.Tensor) -> tf.Tensor:
         """`[rows, self.width]`."""
-        parts = []
-        if self._ramps.size:
-            source, start, slope, low, high = self._ramps.astype(np.float32)
-            filled = _columns_of(tf.where(tf.equal(rows, _NO_NUMBER), 0.0, rows), source)
-            parts.append(tf.minimum(tf.maximum((filled - start) * slope, low), high))
-        if self._marks.size:
-            source, value = self._marks.astype(np.float32)
-            parts.append(tf.cast(tf.equal(_columns_of(rows, source), value), tf.float32))
-        return tf.concat(parts, axis=1)
+        # One formula for every feature: XLA runs a concatenation of two far more slowly.
+        source, start, slope, low, high, marked = self._features
+        cells = _columns_of(rows, source)
+        ramps = tf.minimum(tf.maximum((tf.where(tf.equal(cells, _NO_NUMBER), 0.0, cells) - start) * slope, low), high)
+        return tf.where(tf.equal(cells, marked), 1.0, ramps)
 
     def oddities(self, raw: Columns) -> tf.Tensor:
         """`[columns, 4]`: how many cells are missing, unlike any that the model knows, and very low or very high."""
@@ -190,5 +188,6 @@ def _marked_values(column: Mapping[str, Any]) -> Sequence[float]:
 
 
 def _columns_of(rows: tf.Tensor, sources: np.ndarray) -> tf.Tensor:
+    """TensorFlow gathers whole rows much faster than columns."""
     is_all = np.array_equal(sources, np.arange(rows.shape[1]))
-    return rows if is_all else tf.gather(rows, sources.astype(np.int32), axis=1)
+    return rows if is_all else tf.transpose(tf.gather(tf.transpose(rows), sources.astype(np.int32)))

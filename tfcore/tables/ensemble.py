@@ -1,6 +1,7 @@
 """The default for tables: three kinds of model on five folds, blended by how they do out of fold."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -91,11 +92,12 @@ class EnsembleJob(TableJob):
         recipe = recipe.for_rows(rows_each)
         ease = min(1.0, _SHORT_EPOCH * recipe.batch_size / rows_each)
 
+        encodings = {True: self.encoding, False: self.encoding.without_bins()}
+
         def member(kind: Kind) -> Member:
-            sizes = [self.encoding.width if kind.sees_bins else self.encoding.plain_width, *kind.hidden, classes]
-            return Member(
-                None, kind.learning_rate, kind.weight_decay * ease, None, lambda: SlimMLP(sizes, kind.activation)
-            )
+            own = encodings[kind.sees_bins]
+            build = functools.partial(SlimMLP, [own.width, *kind.hidden, classes], kind.activation, own.expand)
+            return Member(None, kind.learning_rate, kind.weight_decay * ease, None, build)
 
         members = [member(kind) for kind in _KINDS for _ in self._is_held_out.T]
         seeds = np.random.RandomState(recipe.seed % 2**31).randint(2**31, size=len(members), dtype=np.int64).tolist()
@@ -104,7 +106,6 @@ class EnsembleJob(TableJob):
             adam(one_cycle(1.0)),
             [dataclasses.replace(each, seed=seed) for each, seed in zip(members, seeds, strict=True)],
             metrics={"accuracy": accuracy()},
-            encode=self.encoding.expand,
             seed=recipe.seed,
             mode=recipe.mode,
         )
@@ -133,7 +134,7 @@ class EnsembleJob(TableJob):
         self._weights = blend_weights(logits, labels)
         self._out_of_fold = np.asarray(probabilities(np.tensordot(self._weights, logits, 1)))
         blend = Blend(self.trainer.model, np.repeat(self._weights, fold_count) / fold_count)
-        self.predictor = Trainer(blend, sgd(0.0), encode=self.encoding.expand)
+        self.predictor = Trainer(blend, sgd(0.0))
 
     def _validation_scores(self) -> tuple[np.ndarray, np.ndarray]:
         return self._table.train.labels, self._out_of_fold

@@ -43,7 +43,8 @@ def runs_of_alike(modules: Sequence[tf.Module]) -> Iterator[slice]:
 
 def _key(module: tf.Module) -> object:
     if _is_plain_mlp(module):
-        return type(module), module.layers[0].w.shape[1], len(module.layers), module.layers[-1].w.shape[0]
+        ends = module.layers[0].w.shape[1], module.layers[-1].w.shape[0]
+        return type(module), getattr(module, "encode", None), len(module.layers), ends
 
     def likeness(leaf: Any) -> object:
         if isinstance(leaf, tf.Variable):
@@ -114,7 +115,7 @@ class DenseBlock(Block):
 
     def __init__(self, modules: Sequence[MLP], seeds: Sequence[int]) -> None:
         super().__init__(modules, seeds)
-        self._is_slim = type(modules[0]) is SlimMLP
+        self._is_slim, self._encode = type(modules[0]) is SlimMLP, getattr(modules[0], "encode", None)
         layers = list(zip(*(module.layers for module in modules), strict=True))
         widths = [np.array([layer.w.shape[0] for layer in alike]) for alike in layers]
         # A padded unit must put out 0, so that no gradient reaches its weights.
@@ -130,7 +131,8 @@ class DenseBlock(Block):
     def __call__(self, inputs: tf.Tensor, training: bool, step: tf.Tensor) -> tf.Tensor:
         x = tf.cast(tf.reshape(inputs, [*inputs.shape[:2], -1]), tf.float32)
         width = self.stacked["layers/0/w"].shape[2]
-        x = x[:, :, -width:] if self._is_slim else x
+        if self._encode:
+            x = tf.reshape(self._encode(tf.reshape(x, [-1, x.shape[2]])), [*x.shape[:2], -1])
         if x.shape[2] != width:
             raise InputError(f"A layer made for {width} inputs got {x.shape[2]}; the sizes must match.")
         for index, (mask, runs) in enumerate(zip(self._masks, self._runs, strict=True)):

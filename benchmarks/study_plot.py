@@ -1,0 +1,22 @@
+"""The credit study with raw and standardised inputs: `python benchmarks/study_plot.py CREDITSET_CSV PICTURE.png`."""
+
+import sys
+import tempfile
+
+from matplotlib.figure import Figure
+from study import credit_sweep
+
+from tfcore.sweeps.page import against_width
+
+figure = Figure(figsize=(10, 4), layout="constrained")
+for axes, (scaling, title) in zip(
+    figure.subplots(1, 2, sharey=True), [("none", "Raw"), ("standard", "Standardised")], strict=True
+):
+    with tempfile.TemporaryDirectory() as directory, credit_sweep(sys.argv[1], directory, scaling, folds=5) as sweep:
+        results = sweep.rank()
+    against_width("errors", "Errors per 160 validation rows")(axes, results)
+    axes.set(title=f"{title} inputs", ylim=(0, 35))
+    axes.grid(color="#e6e9ed")
+    print(f"\n{title}\n{results}")
+figure.axes[0].get_legend().remove()
+figure.savefig(sys.argv[2], dpi=100)
