@@ -3,15 +3,16 @@
 All four get the same rows and columns, and their default settings.
 """
 
+import concurrent.futures
 import sys
 import tempfile
-import time
 import warnings
 from pathlib import Path
 
 import lightgbm
 import numpy as np
 import pandas as pd
+import threadpoolctl
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -54,34 +55,36 @@ def prepared(model):
     return make_pipeline(columns, model)
 
 
-def peer(make):
-    def auc(table):
-        model = make().fit(frame(table.train.cells, table.kinds), table.train.labels)
-        return roc_auc_score(table.test.labels, model.predict_proba(frame(table.test.cells, table.kinds))[:, 1])
-
-    return auc
-
-
-def ensemble(table):
-    with tempfile.TemporaryDirectory() as directory, tfcore.EnsembleJob(table, directory) as job:
-        return job.finish().figures["auc"]
-
-
-CONTENDERS = {
-    "tfcore": ensemble,
-    "LightGBM": peer(lambda: lightgbm.LGBMClassifier(verbose=-1)),
-    "Logistic regression": peer(lambda: prepared(LogisticRegression(max_iter=1000))),
-    "scikit-learn's MLP": peer(lambda: prepared(MLPClassifier(random_state=0))),
+PEERS = {
+    "LightGBM": lambda: lightgbm.LGBMClassifier(verbose=-1, n_jobs=1),
+    "Logistic regression": lambda: prepared(LogisticRegression(max_iter=1000)),
+    "scikit-learn's MLP": lambda: prepared(MLPClassifier(random_state=0)),
 }
 
-warnings.simplefilter("ignore")
-load_tensorflow(small_nets=True)
-print("| Table |", " | ".join(CONTENDERS), "| tfcore less the best peer |\n" + "|---" * 6 + "|")
-means, started = [], time.perf_counter()
-for file, arguments in TABLES.items():
-    tables = [tfcore.load_table(Path(sys.argv[1], file), split_seed=seed, **arguments) for seed in range(SPLITS)]
-    means.append(own := [np.mean([auc(table) for table in tables]) for auc in CONTENDERS.values()])
-    print(f"| {file} |", *(f"{value:.4f} |" for value in own), f"{own[0] - max(own[1:]):+.4f} |", flush=True)
-own = np.mean(means, axis=0)
-print("| Mean |", *(f"{value:.4f} |" for value in own), f"{own[0] - max(own[1:]):+.4f} |")
-print(f"\n{time.perf_counter() - started:.0f} seconds")
+
+def aucs(path, split_seed):
+    """tfcore's and then each peer's."""
+    warnings.simplefilter("ignore")
+    load_tensorflow(small_nets=True)
+    table = tfcore.load_table(path, split_seed=split_seed, **TABLES[path.name])
+    with tempfile.TemporaryDirectory() as directory, tfcore.EnsembleJob(table, directory) as job:
+        found = [job.finish().figures["auc"]]
+    train, test = (frame(part.cells, table.kinds) for part in (table.train, table.test))
+    with threadpoolctl.threadpool_limits(1):
+        models = [make().fit(train, table.train.labels) for make in PEERS.values()]
+    return found + [roc_auc_score(table.test.labels, model.predict_proba(test)[:, 1]) for model in models]
+
+
+def show(name, means):
+    print(f"| {name} |", *(f"{value:.4f} |" for value in means), f"{means[0] - max(means[1:]):+.4f} |", flush=True)
+
+
+if __name__ == "__main__":
+    print("| Table | tfcore |", " | ".join(PEERS), "| tfcore less the best peer |\n" + "|---" * 6 + "|")
+    with concurrent.futures.ProcessPoolExecutor() as pool:
+        splits = {file: [pool.submit(aucs, Path(sys.argv[1], file), seed) for seed in range(SPLITS)] for file in TABLES}
+        means = []
+        for file, futures in splits.items():
+            means.append(np.mean([future.result() for future in futures], axis=0))
+            show(file, means[-1])
+    show("Mean", np.mean(means, axis=0))

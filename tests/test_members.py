@@ -17,7 +17,7 @@ class Own(tf.Module):
         self.last = [tfcore.Dense(6, 3)]
 
     def __call__(self, x, training, seed):
-        x = tf.tanh(x @ self.w) * self.scale
+        x = tf.tanh(x @ self.w) * self.scale / sum(tf.norm(weight) for weight in self.trainable_variables) * 8
         return self.last[0](tf.nn.experimental.stateless_dropout(x, 0.2, seed) if training else x)
 
 
@@ -60,6 +60,35 @@ def test_each_member_matches_the_same_model_alone():
             assert member.steps or scores[name][index] == pytest.approx(own_scores[name], abs=1e-3)
 
 
+class Table(tf.Module):
+    def __init__(self, **options):
+        self.rows, self.b = tf.Variable(tf.random.normal([4, 3]), **options), tf.Variable(tf.zeros(3))
+
+    def __call__(self, ids):
+        return tf.gather(self.rows, ids) + self.b.read_value() * self.rows[0]
+
+
+def test_members_keep_their_own_constraints_and_frozen_variables():
+    data, clip = (blobs()[1] + 1, blobs()[1]), lambda value: tf.clip_by_value(value, -0.1, 0.1)
+    models = [lambda options=options: Table(**options) for options in [{}, {"constraint": clip}, {"trainable": False}]]
+    stacked = tfcore.MemberTrainer(
+        None, tfcore.sgd(0.5), [Member(0, model=model) for model in models], metrics={}, mode="graph"
+    )
+    train(stacked, data, steps=10)
+    for index, model in enumerate(models):
+        train(alone := tfcore.Trainer(model, tfcore.sgd(0.5), metrics={}, mode="graph"), data, steps=10)
+        assert_same_weights(stacked.member(index), alone.model)
+
+
+class Closed(tf.Module):
+    def __init__(self):
+        self.layer = tfcore.Dense(5, 3)
+        self.forward = lambda x: self.layer(x)
+
+    def __call__(self, x):
+        return self.forward(x)
+
+
 @pytest.mark.parametrize("mode", ["xla", "graph"])
 def test_a_member_that_diverges_is_marked_and_disturbs_no_other(mode):
     def trained(rate):
@@ -92,6 +121,7 @@ def test_a_stopped_member_stays_stopped_through_a_resume():
     ("model", "members", "columns", "cause"),
     [
         (Dropping, 2, 1, "cannot assign"),
+        (Closed, 2, 1, "closure"),
         (mlp(4), 3, 2, "must divide"),
         (mlp(4), [], 1, "for each model"),
         (tfcore.MLP([5, 3]), 2, 1, "not a ready module"),

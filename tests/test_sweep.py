@@ -18,7 +18,7 @@ import tfcore
 from tfcore.sweeps import groups
 from tfcore.sweeps.grid import Trial
 from tfcore.sweeps.groups import Outcome, Unit
-from tfcore.sweeps.ranking import ranked
+from tfcore.sweeps.ranking import ranked, sound_seed
 from tfcore.tables.encoding import Encoding
 from tfcore.tables.split import folds
 
@@ -88,7 +88,23 @@ def test_ranking_tells_close_from_worse_and_counts_failures():
     for rows in (by_auc, by_cost):
         assert [row["too_close_to_best"] for row in rows.values()] == [False, True, False, False, False]
     assert (by_auc["timid"]["collapsed"], by_auc["good"]["collapsed"], by_auc["wild"]["diverged"]) == (3, 0, 3)
+    assert sound_seed([named["wild"][0], named["timid"][0], *named["good"]], [labels], tfcore.Decision()) == 2
     assert by_cost["timid"]["cost"] == 9 * labels.sum()
+
+
+def test_equal_trials_are_seldom_told_from_the_best():
+    random, trials = np.random.default_rng(0), [Trial("relu", width, 1, 0.1) for width in range(1, 9)]
+    truth = random.normal(size=300)
+    labels, kept = (truth + random.logistic(size=300) > 0).astype(int), 0
+    for _ in range(40):
+        noises = random.normal(size=(8, 3, 300)) * random.uniform(0, 1, (8, 3, 1))
+        outcomes = {
+            t: [Outcome((truth + n)[:, None], np.zeros(1, bool)) for n in own]
+            for t, own in zip(trials, noises, strict=True)
+        }
+        rows = ranked(trials, outcomes.get, [labels], tfcore.Decision())
+        kept += sum(row["too_close_to_best"] for row in rows)
+    assert kept >= 0.93 * 40 * 7
 
 
 def test_what_a_sweep_leaves_and_what_it_reuses(capsys):
@@ -99,7 +115,7 @@ def test_what_a_sweep_leaves_and_what_it_reuses(capsys):
     assert results["diverged"][-1] == "2"
     assert f"--hidden={results['width'][0]}\n" in Path("sweep/best/flags.txt").read_text()
     assert summary("sweep")["test"]["auc"] == summary("sweep/best")["test"]["auc"]
-    assert summary("sweep/best")["status"] == "finished"
+    assert main(["table", "--flagfile=sweep/best/flags.txt", "--run_dir=sweep/best"]) == 0
     assert sum(tfcore.predict("sweep", "loans.csv", "out.csv").counts.values()) == 400
     assert "tanh, depth 1" in Path("sweep/report.html").read_text()
     name = Trial(results["activation"][0], int(results["width"][0]), 1, 0.5).name
@@ -113,7 +129,7 @@ def test_what_a_sweep_leaves_and_what_it_reuses(capsys):
         main(["sweep", "--flagfile=sweep/flags.txt", "--run_dir=sweep", "--widths=5,8", "--activations=sigmoid"]) == 0
     )
     assert "Training 8 nets" in capsys.readouterr().out
-    assert Path(f"sweep/best-{name}/saved_model").is_dir()
+    assert Path(f"sweep/best-{name}@0/saved_model").is_dir()
     before = contents("sweep")
     for arguments, cause in [([*same, "--steps=9"], "steps was 200"), (["table", "--run_dir=sweep"], "holds a sweep")]:
         assert main(arguments) == 1

@@ -41,7 +41,7 @@ def run(values: flags.FlagValues) -> None:
             )
             sweep.train(progress_bar=True)
             results = sweep.rank()
-            print(f"\n{results}\n\nTraining the best as an ordinary run.", flush=True)
+            print(f"\n{results}\n\nThe best, as an ordinary run, on the test rows:", flush=True)
             with sweep.winner(results.winner) as job:
                 job.train(progress_bar=True)
                 write_text(
@@ -53,5 +53,5 @@ def run(values: flags.FlagValues) -> None:
         again = f"tfcore sweep --flagfile={directory}/{training.FLAGFILE} --run_dir={directory}"
         print(f"Stopped, with the finished nets saved. To go on: {again}", file=sys.stderr)
         raise
-    print(f"\n{results.report}\n\nReport: {sweep.directory / PAGE}\nThe winner's run: {job.run.directory}")
+    print(f"{results.report}\n\nReport: {sweep.directory / PAGE}\nThe winner's run: {job.run.directory}")
     print(f"To see it: {training.tensorboard()} --logdir {directory}")

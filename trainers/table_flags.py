@@ -5,7 +5,7 @@ from .shared_flags import define_decision, define_label, define_spelling, define
 
 NET_FLAGS = (
     *("preset", "model", "hidden", "activation", "scaling", "validation_share", "patience"),
-    *("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm"),
+    *("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm", "init_from"),
 )
 
 

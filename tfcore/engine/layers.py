@@ -1,5 +1,6 @@
 """A dense layer and a stack of them, as plain `tf.Module`s."""
 
+import copy
 import functools
 import itertools
 import math
@@ -60,7 +61,7 @@ class MLP(tf.Module):
 
 
 class SlimMLP(MLP):
-    """An MLP as it stacks best. It has its own `encode`, so that members can take different features from the same rows.
+    """An MLP as it stacks best. It has its own `encode`, so that members can draw other features from a row.
 
     Of two logits it gives the difference, which trains alike and is cheaper to carry.
     """
@@ -68,6 +69,16 @@ class SlimMLP(MLP):
     def __init__(self, sizes: Sequence[int], activation: str, encode: Callable[[tf.Tensor], tf.Tensor] | None) -> None:
         super().__init__(sizes, activation)
         self.encode = encode
+
+    @classmethod
+    def sharing(cls, net: MLP, activation: str) -> "SlimMLP":
+        """With the variables of `net`, which are slow to make, and another activation."""
+        slim = cls.__new__(cls)
+        tf.Module.__init__(slim)
+        slim.layers, slim.encode = [copy.copy(layer) for layer in net.layers], None
+        for layer in slim.layers[:-1]:
+            layer.activation = activation
+        return slim
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         logits = super().__call__(self.encode(x) if self.encode else x)

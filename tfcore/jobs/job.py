@@ -152,7 +152,7 @@ class Job:
             watched = self.trainer.evaluate(self.rows[self.watched])
             self.run.record(train=self._shown(scores), **{self.watched: self._shown(watched)})
             if stopping and is_check:
-                stopping.check(watched)
+                stopping.check(self._stopping_losses(watched))
             if is_shown or self.is_trained:
                 yield self._shown(scores), self._shown(watched)
             if stopping and stopping.is_done:
@@ -160,6 +160,9 @@ class Job:
 
     def _shown(self, scores: Scores) -> Scores:
         return scores
+
+    def _stopping_losses(self, validation: Scores) -> Any:
+        return validation["loss"]
 
     def _settle(self) -> None:
         """Makes `predictor` the model that the run delivers."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ..engine.members.trainer import MemberTrainer
-from ..engine.scores import Scores
 from ..engine.trainer import Trainer
 from ..runs.checkpoints import weights_in
 from ..runs.run import Run
@@ -41,12 +40,12 @@ class EarlyStopping:
     def is_done(self) -> bool:
         return bool(self.best_steps) and min(self._memory.state["checks_since_best"]) >= self._patience
 
-    def check(self, validation: Scores) -> None:
-        state, trainer, losses = self._memory.state, self._trainer, np.atleast_1d(validation["loss"])
+    def check(self, losses: Any) -> None:
+        state, trainer, losses = self._memory.state, self._trainer, np.atleast_1d(losses)
         waited = np.array(state.get("checks_since_best", [0] * len(losses)))
         best = np.array(state.get("best_losses", [np.inf] * len(losses)), float)
         is_better = (losses < best) & (waited < self._patience)
-        state["best_steps"] = np.where(is_better, validation.step, self.best_steps or 0).tolist()
+        state["best_steps"] = np.where(is_better, trainer.step, self.best_steps or 0).tolist()
         state["best_losses"] = np.where(is_better, losses, best).tolist()
         state["checks_since_best"] = (waited := np.where(is_better, 0, waited + 1)).tolist()
         if isinstance(trainer, MemberTrainer):

@@ -49,6 +49,11 @@ def confusion_of(labels: np.ndarray, claims: np.ndarray, classes: int) -> np.nda
     return np.bincount(labels * classes + claims, minlength=classes**2).reshape(classes, -1)
 
 
+def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    shares = np.c_[1 - probabilities, probabilities] if probabilities.ndim == 1 else probabilities
+    return float(-np.log(shares[np.arange(len(labels)), labels].clip(1e-15)).mean())
+
+
 def _per_class(confusion: np.ndarray) -> dict[str, np.ndarray]:
     hits, truths, claims = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
     others, false_alarms = confusion.sum() - truths, claims - hits

@@ -40,7 +40,11 @@ def alarms(report: "Report") -> list[str]:
         found.append("The ranking cannot be told from chance: the AUC's interval includes 0.5.")
     for name, model in report.models.items():
         if model["auc_interval"][1] < 0.5:
-            fix = "" if report.history else " If a higher score means safer, put a minus sign before its name."
+            fix = (
+                ""
+                if report.importance or report.images is not None
+                else " If a higher score means safer, put a minus sign before its name."
+            )
             found.append(f"The scores of {name} rank backwards: the higher, the less likely the class.{fix}")
     return found
 
@@ -99,7 +103,7 @@ def _failure(report: "Report") -> str | None:
     fault += f" It caught {figures['true_positives']:,} of {truths[1]:,} positives."
     if report.decision.costs or report.decision.min_recall:
         return f"{fault} That threshold was set for {'cost' if report.decision.costs else 'recall'}, not accuracy."
-    ranks = figures["auc_interval"][0] > 0.5
+    ranks = figures["auc_interval"][0] > 0.5 and claims[1] < truths[1]
     return fault + " It does rank above chance, so try --false_negative_cost or --min_recall." * ranks
 
 

@@ -22,7 +22,10 @@ class Folds:
                 (part.take(np.flatnonzero(own != at)), part.take(np.flatnonzero(own == at))) for at in range(count)
             ]
         if any(len(np.unique(held_out.labels)) < 2 for _, held_out in pairs):
-            raise InputError("Some validation rows would all be of one class; use fewer --folds, or more rows.")
+            rows = np.sort(np.bincount(part.labels))[-2]
+            raise InputError(
+                f"A class with {rows} training rows cannot be in every fold; use fewer --folds, or more rows."
+            )
         self._encodings = [Encoding.fit(train.cells, kinds, scaling) for train, _ in pairs]
         self.width = max(encoding.width for encoding in self._encodings)
         self.count, self.rows_each = len(pairs), max(len(train.labels) for train, _ in pairs)
@@ -41,6 +44,11 @@ class Folds:
         return tf.reshape(
             tf.stack([tf.reshape(part, [-1, batch_size, self.width]) for part in parts], 1), [-1, self.width]
         )
+
+    def digests(self, test: Part) -> dict[str, str]:
+        groups = {"train": self.train, "validation": self.validation}
+        groups["test"] = Rows(self._encodings[0].rows_of(test.cells), test.labels)
+        return {f"{group}/{name}": text for group, rows in groups.items() for name, text in rows.digests.items()}
 
     def _joined(self, parts: tuple[Part, ...]) -> Rows:
         inputs = [encoding.rows_of(part.cells) for encoding, part in zip(self._encodings, parts, strict=True)]

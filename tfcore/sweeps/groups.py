@@ -1,6 +1,5 @@
 """Cutting a grid into groups that each fit one stack, and training one such group."""
 
-import copy
 import dataclasses
 import itertools
 import threading
@@ -21,6 +20,8 @@ from .grid import Trial
 
 # A group holds at most this many members, and about this many float32 values.
 _MOST_MEMBERS, _MOST_VALUES = 256, 2**26
+# XLA never frees what it has compiled, about 7 MB a group, so any further groups run as plain graphs.
+_MOST_COMPILED = 64
 _COPIES_OF_WEIGHTS, _STEPS_BETWEEN_NEWS = 8, 500
 
 
@@ -59,8 +60,8 @@ class Groups:
         # Each activation then covers one slice of the stack.
         return sorted(map(sorted, groups), key=lambda group: -len(group) * max(map(self._weight_count, group)))
 
-    def trainer(self, group: Sequence[Unit]) -> MemberTrainer:
-        """It seeds TensorFlow's global generator, so only one thread may call it."""
+    def trainer(self, group: Sequence[Unit], place: int) -> MemberTrainer:
+        """For the group at that `place` in the plan. Only one thread may call it, as it seeds a global generator."""
         recipe, folds, nets = self.recipe, self.folds, dict[tuple[tuple[int, ...], int], MLP]()
 
         def build(unit: Unit) -> SlimMLP:
@@ -69,7 +70,7 @@ class Groups:
                 nets[key] = dataclasses.replace(recipe, hidden=key[0]).build((folds.width,), self.classes)
             if type(nets[key]) is not MLP:
                 raise InputError("A sweep trains MLPs; for other models use a tfcore.MemberTrainer.")
-            return _slim(nets[key], unit.trial.activation)
+            return SlimMLP.sharing(nets[key], unit.trial.activation)
 
         members = [
             Member(unit.seed, unit.trial.learning_rate, model=lambda unit=unit: build(unit))  # type: ignore[misc]
@@ -82,7 +83,8 @@ class Groups:
             members,
             metrics={},
             encode=lambda rows: folds.encode(rows.shape[0] // len(members), rows),
-            mode=recipe.mode,
+            reduction=recipe.reduction,
+            mode="graph" if recipe.mode == "auto" and place >= _MOST_COMPILED else recipe.mode,
         )
 
     def train(self, trainer: MemberTrainer, tell: Callable[[float], None], halt: threading.Event) -> Iterator[Outcome]:
@@ -97,7 +99,7 @@ class Groups:
             tell(scores.step / recipe.steps - told)
             told = scores.step / recipe.steps
             if recipe.patience:
-                stopping.check(trainer.evaluate(folds.validation))
+                stopping.check(trainer.evaluate(folds.validation)["loss"])
                 if stopping.is_done:
                     break
         tell(1 - told)
@@ -125,12 +127,3 @@ class Groups:
             and len(group) * count <= min(_MOST_MEMBERS, _MOST_VALUES / values)
             and are_worth_padding([self._sizes(unit) for unit in group] * count)
         )
-
-
-def _slim(net: MLP, activation: str) -> SlimMLP:
-    """With the same variables."""
-    slim = SlimMLP.__new__(SlimMLP)
-    slim.layers, slim.encode = [copy.copy(layer) for layer in net.layers], None
-    for layer in slim.layers[:-1]:
-        layer.activation = activation
-    return slim

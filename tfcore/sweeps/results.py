@@ -47,22 +47,26 @@ class Results:
     def conclusion(self) -> str:
         best, close = self.rows[0], sum(row["too_close_to_best"] for row in self.rows)
         net = f"{counted(best['depth'], 'layer')} of {best['width']} ({best['activation']})"
-        others = f"{close:,} of the other {len(self.rows) - 1:,} cannot be told from it at the 5% level."
-        return f"The best is {net} at rate {best['learning_rate']:g}. {others * (len(self.rows) > 1)}".strip()
+        others = f" Too close to it to tell apart: {close:,} of the other {len(self.rows) - 1:,}." * (
+            len(self.rows) > 1
+        )
+        return f"The best is {net} at rate {best['learning_rate']:g}.{others}"
 
     def table(self) -> list[list[str]]:
         """A header and a line for each trial."""
         lines = [_cells(row) for row in self.rows]
         return [list(lines[0]), *(list(line.values()) for line in lines)]
 
-    def save(self, directory: Path) -> None:
-        from .page import page  # Matplotlib is slow to import.
-
+    def save_table(self, directory: Path) -> None:
         text = io.StringIO()
         writer = csv.DictWriter(text, list(self.rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows({name: value if value == value else "" for name, value in row.items()} for row in self.rows)
         write_text(directory / "results.csv", text.getvalue())
+
+    def save_views(self, directory: Path) -> None:
+        from .page import page  # Matplotlib is slow to import.
+
         with replacing_path(directory / "hparams") as folder:
             self._write_hparams(folder)
         write_text(directory / PAGE, page(self))

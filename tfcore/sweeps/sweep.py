@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
+import gc
 import os
 import threading
 from pathlib import Path
@@ -23,8 +24,8 @@ from ..tables.leaks import leak_warnings
 from ..tables.recipe import TableRecipe
 from .data import Folds
 from .grid import Grid, Trial
-from .groups import Groups, Unit
-from .ranking import ranked
+from .groups import Groups, Outcome, Unit
+from .ranking import ranked, sound_seed
 from .results import BEST, Results
 from .store import Store
 
@@ -49,6 +50,8 @@ class Sweep:
     ) -> None:
         self._table, self.grid, self._decision = table, grid or Grid(), decision or Decision()
         self._given, self._own_settings = recipe or TableRecipe(), settings or {}
+        if not self._given.validation_share:  # The winner cannot stop early then, so the trials must not.
+            self._given = dataclasses.replace(self._given, patience=0)
         self._given.check(self._decision, len(table.classes))
         require_whole("seed", self._given.seed, least=0)
         require_range("seed", self._given.seed + self.grid.seeds, below=2**31)
@@ -70,8 +73,8 @@ class Sweep:
                 raise InputError(f"{self.directory} holds a run, not a sweep; use a new directory.")
             if manifest.get("tfcore_sweep", _FORMAT) > _FORMAT:
                 raise InputError(f"{self.directory} is from a newer tfcore; upgrade tfcore.")
-            refuse_other_values(self.directory, manifest.get("sweep"), self._settings())
-            write_manifest(self.directory, manifest | {"tfcore_sweep": _FORMAT, "sweep": self._settings()})
+            refuse_other_values(self.directory, manifest.get("sweep"), settings := self._settings())
+            write_manifest(self.directory, manifest | {"tfcore_sweep": _FORMAT, "sweep": settings})
             self._store = Store(self.directory / "trials")
             write_json(self.directory / SUMMARY, {"status": "running", "sweep": True})
             self._cleanup = stack.pop_all()
@@ -94,9 +97,8 @@ class Sweep:
         """Trains groups of nets side by side, one on each core, and stores each group as it ends."""
         # Planned from the whole grid, so that a resumed sweep has the same groups, and so the same rounding.
         plan = self._groups.plan([unit for trial in self.trials for unit in self._units(trial)])
-        groups = collections.deque(
-            filter(None, ([unit for unit in group if unit not in self._store] for group in plan))
-        )
+        left = [(place, [unit for unit in group if unit not in self._store]) for place, group in enumerate(plan)]
+        groups = collections.deque((place, group) for place, group in left if group)
         threads, halt, running = _thread_count(), threading.Event(), set[concurrent.futures.Future[None]]()
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} nets [{elapsed}<{remaining}]"
         hidden = None if progress_bar else True
@@ -114,7 +116,10 @@ class Sweep:
                 while groups or running:
                     # One group waits, built, so that no core is idle; more would only take memory.
                     if groups and len(running) <= threads:
-                        running.add(pool.submit(work, groups[0], self._groups.trainer(groups.popleft())))
+                        place, group = groups.popleft()
+                        if place > 2 * threads:
+                            gc.collect()  # A finished trainer's tensors are held by reference cycles.
+                        running.add(pool.submit(work, group, self._groups.trainer(group, place)))
                     else:
                         done, running = concurrent.futures.wait(running, return_when=concurrent.futures.FIRST_COMPLETED)
                         for future in done:
@@ -127,31 +132,33 @@ class Sweep:
         """Trains what is left, and ranks the trials. It looks at no test row."""
         self.train()
         labels = self._folds.labels
-        rows = ranked(
-            self.trials, lambda trial: [self._store[unit] for unit in self._units(trial)], labels, self._decision
-        )
+        rows = ranked(self.trials, self._outcomes, labels, self._decision)
         members = counted(self.grid.seeds, "seed") + (f" on {len(labels)} folds" if self.grid.folds else "")
         method = (
             f"Ranked by {'cost' if self._decision.costs else 'AUC'}. Each figure is the mean and deviation over "
             f"{members}, on {'about ' * bool(self.grid.folds)}{len(labels[0]):,} validation rows."
         )
+        method += " One seed cannot show how much of a gap is luck." * (self.grid.seeds == 1)
         title = f"A sweep to predict {self._table.label} from {Path(self._table.train.cells.source).name}"
-        return Results(rows, title, method, self.warnings, self.notes)
+        results = Results(rows, title, method, self.warnings, self.notes)
+        results.save_table(self.directory)  # Whatever then becomes of the winner.
+        return results
 
     def winner(self, trial: Trial) -> TableJob:
         """The ordinary run of that trial, in `best`. An earlier winner's run is kept beside it, under its name."""
-        best = self.directory / BEST
-        if (earlier := stored_settings(best).get("trial")) not in (None, trial.name):
-            best.rename(best.with_name(f"{BEST}-{earlier}"))
-        if not best.exists() and (kept := best.with_name(f"{BEST}-{trial.name}")).exists():
+        seed = self.recipe.seed + sound_seed(self._outcomes(trial), self._folds.labels, self._decision)
+        best, stored = self.directory / BEST, stored_settings(self.directory / BEST)
+        if stored:
+            hidden = stored["hidden"]
+            earlier = Unit(Trial(stored["activation"], hidden[0], len(hidden), stored["learning_rate"]), stored["seed"])
+            if earlier != Unit(trial, seed):
+                best.rename(best.with_name(f"{BEST}-{earlier.name}"))
+        if not best.exists() and (kept := best.with_name(f"{BEST}-{Unit(trial, seed).name}")).exists():
             kept.rename(best)
-        choices: dict[str, Any] = {
-            "hidden": trial.hidden,
-            "activation": trial.activation,
-            "learning_rate": trial.learning_rate,
-        }
-        recipe = dataclasses.replace(self.recipe, **choices)
-        return TableJob(self._table, best, recipe, self._decision, settings=self._own_settings | {"trial": trial.name})
+        recipe = dataclasses.replace(
+            self.recipe, hidden=trial.hidden, activation=trial.activation, learning_rate=trial.learning_rate, seed=seed
+        )
+        return TableJob(self._table, best, recipe, self._decision, settings=self._own_settings)
 
     def finish(self) -> Results:
         """Ranks the trials, trains the winner as an ordinary run, and writes the results."""
@@ -162,21 +169,23 @@ class Sweep:
         return results
 
     def save(self, results: Results) -> None:
-        results.save(self.directory)
+        results.save_views(self.directory)
         test = {"test": results.report.figures} if results.report else {}
         write_json(self.directory / SUMMARY, {"status": "finished", "sweep": True, "best": results.rows[0], **test})
 
     def _units(self, trial: Trial) -> list[Unit]:
         return [Unit(trial, self.recipe.seed + index) for index in range(self.grid.seeds)]
 
+    def _outcomes(self, trial: Trial) -> list[Outcome]:
+        return [self._store[unit] for unit in self._units(trial)]
+
     def _settings(self) -> dict[str, Any]:
         """All but the grid's lists and seeds, which may grow."""
         shared = {
             name: value for name, value in self.recipe.settings().items() if name not in (*Trial._fields, "hidden")
         }
-        rows = {"train": self._folds.train, "validation": self._folds.validation}
-        digests = {f"{group}/{name}": text for group, own in rows.items() for name, text in own.digests.items()}
-        lengths = {"steps": self.recipe.steps, "folds": self.grid.folds}
+        digests = self._folds.digests(self._table.test)
+        lengths = {"steps": self.recipe.steps, "folds": self.grid.folds, "reduction": self.recipe.reduction}
         return plain(self._table.settings | shared | lengths | self._own_settings | digests)
 
 

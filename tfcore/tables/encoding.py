@@ -20,8 +20,8 @@ SCALINGS = ("quantile", "standard", "none")
 _NO_NUMBER, _LARGEST, _UNSEEN = 2.0**100, 1e15, -1
 _MOST_VALUES, _LEAST_VALUE_ROWS = 100, 2
 _ROWS_PER_BIN, _LEAST_BINS, _MOST_BINS = 150, 4, 32
-# Beside the bins, which tell the extremes apart, a standardised number is held to this many deviations.
-_MOST_DEVIATIONS = 4.0
+# Beside the bins, a standardised number is held to this many deviations.
+_MOST_DEVIATIONS = 10.0
 Columns = Mapping[str, tf.Tensor]
 
 

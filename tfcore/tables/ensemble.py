@@ -20,6 +20,8 @@ from ..engine.trainer import Trainer
 from ..errors import Diverged, require_whole
 from ..jobs.export import probabilities
 from ..jobs.stopping import EarlyStopping
+from ..quality.decision import answers
+from ..quality.figures import log_loss
 from ..quality.ranking import class_rankings, mean_auc
 from .blend import Blend, blend_weights
 from .job import Setup, TableJob
@@ -113,7 +115,7 @@ class EnsembleJob(TableJob):
         return Setup(recipe, trainer, rows | {"validation": Rows(inputs, train.labels, self._is_held_out)})
 
     def _early_stopping(self) -> EarlyStopping:
-        """Each member keeps its best weights, but none stops: the falling rate often brings a late gain."""
+        """Each kind keeps its best weights, but none stops: the falling rate often brings a late gain."""
         interval = min(
             self.steps // _LEAST_CHECKS, max(_LEAST_INTERVAL, len(self.rows["train"]) // self.recipe.batch_size)
         )
@@ -122,6 +124,11 @@ class EnsembleJob(TableJob):
     def _shown(self, scores: Scores) -> Scores:
         """The mean over the members."""
         return Scores(scores.step, lambda: {name: np.mean(scores[name]) for name in scores})
+
+    def _stopping_losses(self, validation: Scores) -> np.ndarray:
+        """A kind's folds keep the same step. Each one's own best would fit the noise of its few held-out rows."""
+        by_kind = validation["loss"].reshape(len(_KINDS), -1)
+        return np.repeat(by_kind.mean(axis=1), by_kind.shape[1])
 
     def _settle(self) -> None:
         super()._settle()
@@ -141,9 +148,8 @@ class EnsembleJob(TableJob):
 
     def _validation_figures(self) -> dict[str, Any]:
         labels, scores = self._validation_scores()
-        shares = np.c_[1 - scores, scores] if scores.ndim == 1 else scores
-        loss = -np.log(shares[np.arange(len(labels)), labels].clip(1e-15)).mean()
-        figures = {"rows": len(labels), "loss": loss, "accuracy": np.mean(shares.argmax(axis=1) == labels)}
+        right = np.mean(answers(scores, 0.5) == labels)
+        figures = {"rows": len(labels), "loss": log_loss(labels, scores), "accuracy": right}
         return figures | {"auc": mean_auc(class_rankings(labels, scores))}
 
     def _training_note(self) -> str:
@@ -151,8 +157,8 @@ class EnsembleJob(TableJob):
         return (
             f"The ensemble blends {', '.join(parts[:-1])} and {parts[-1]}. Each was trained on "
             f"{self._is_held_out.shape[1]} folds for {self.trainer.step:,} steps of {self.recipe.batch_size:,} rows, "
-            "and keeps its best weights on the rows held out. Those rows also set the blend and the threshold. The "
-            "learning curves are means over the members."
+            "and keeps the step that did best on the rows held out. Those rows also set the blend and the "
+            "threshold. The learning curves are means over the members."
         )
 
     def _sizes(self) -> str:

@@ -38,7 +38,7 @@ class Setup(NamedTuple):
 class TableJob(Job):
     """Trains one net on a table. Inside `with`, `train()` shows the progress and `finish()` returns the `Report`."""
 
-    SAME_NET = (*Job.SAME_NET, "scaling", "classes")
+    SAME_NET = ("ensemble", *Job.SAME_NET, "scaling", "classes")
     _RECIPE: Any = TableRecipe
     _NAME = "the net"
 
@@ -56,10 +56,24 @@ class TableJob(Job):
                 f"{type(self).__name__} takes a tfcore.{self._RECIPE.__name__}, not {type(recipe).__name__}."
             )
         self._decision.check(len(table.classes), probabilities=True)
+        if options.get("init_from") and self._RECIPE is not TableRecipe:
+            raise InputError("An ensemble cannot start from other weights, which may have seen its held-out rows.")
         self._stored_encoding = _stored_encoding(directory, options.get("init_from"), table)
         super().__init__(directory, *self._set_up(recipe), table.settings, options)
         self.stopping = self._early_stopping()
         self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes)) + table.warnings
+        if (
+            self.init_from
+            and self.steps
+            and stored_settings(self.init_from).get("test/inputs") != self.rows["test"].digests["inputs"]
+        ):
+            self.warnings.append(
+                "The run in --init_from had other test rows; if it trained on these, every figure is too good."
+            )
+        elif self.init_from and self.steps and not self._has_validation_rows_of(self.init_from):
+            self.warnings.append(
+                "The run in --init_from may have trained on these validation rows, which set the threshold."
+            )
         rows = f"Rows: {self._sizes()}. The test rows play no part in the encoding, the training or the threshold."
         self.notes = [*table.notes, *column_notes(table, self.encoding.kinds), rows]
 
@@ -72,6 +86,10 @@ class TableJob(Job):
         recipe = recipe.for_rows(len(train.labels))
         trainer = recipe.make_trainer((self.encoding.width,), len(table.classes), self.encoding.expand)
         return Setup(recipe, trainer, {name: self._rows(part) for name, part in parts.items() if len(part.labels)})
+
+    def _has_validation_rows_of(self, source: Path) -> bool:
+        own = self.rows.get("validation")
+        return not own or stored_settings(source).get("validation/inputs") == own.digests["inputs"]
 
     def _encode(self, train: Part, scaling: str) -> None:
         self.encoding = self._stored_encoding or Encoding.fit(train.cells, self._table.kinds, scaling)
@@ -157,4 +175,6 @@ def _stored_encoding(directory: Any, init_from: Any, table: Table) -> Encoding |
     try:
         return Encoding(**json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError, KeyError):
-        raise InputError(f"{path} is missing or damaged; name the whole directory of a `tfcore table` run.") from None
+        raise InputError(
+            f"{path} is missing or damaged; name the directory of a `tfcore table` run, or a sweep's `best`."
+        ) from None

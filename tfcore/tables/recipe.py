@@ -56,7 +56,8 @@ class TableRecipe(Recipe):
         return max(_LEAST_DEFAULT_STEPS, count_steps(rows, self.batch_size, None, _DEFAULT_EPOCHS))
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {name: getattr(self, name) for name in ("scaling", "validation_share", "patience")}
+        own = {name: getattr(self, name) for name in ("scaling", "validation_share", "patience")}
+        return super().settings() | own | {"ensemble": None}
 
     def check(self, decision: Decision, classes: int) -> None:
         require_range("validation_share", self.validation_share, below=1)

@@ -17,9 +17,7 @@ def stratified(
 
 def folds(labels: np.ndarray, count: int, groups: np.ndarray) -> np.ndarray:
     """Each row's fold. Every fold has its share of each class."""
-    places, sizes = _places_in_class(labels, 0, groups)
-    # Each class starts in another fold, so that small classes do not all fill the first.
-    return (places + np.unique(sizes, return_inverse=True)[1]) % count
+    return _places_in_class(labels, 0, groups)[0] % count
 
 
 def _places_in_class(labels: np.ndarray, seed: int, groups: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Like models as one module whose variables have a leading member axis. A block maps `[members, rows, ...]`."""
 
+import contextlib
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from ..layers import ACTIVATIONS, MLP, Dense, SlimMLP
 from ..objective import options_taken
 from ..variables import named_variables
 from .mapping import mapped
+from .stand_in import StandIn
 
 # In multiplications per row: what a unit's activation and its gradient cost, and how much padding a block may carry
 # before compiling another block would be cheaper in a run of a few thousand steps.
@@ -48,7 +50,7 @@ def _key(module: tf.Module) -> object:
 
     def likeness(leaf: Any) -> object:
         if isinstance(leaf, tf.Variable):
-            return tuple(leaf.shape), leaf.dtype, leaf.trainable
+            return tuple(leaf.shape), leaf.dtype, leaf.trainable, leaf.constraint
         if isinstance(leaf, tf.Module):
             return type(leaf)
         return repr(leaf) if isinstance(leaf, int | float | str | None) else id(leaf)
@@ -69,18 +71,21 @@ class Block(tf.Module):
         self.size, self.stacked = len(modules), {}
         named = [named_variables(module) for module in modules]
         if not named[0]:
-            raise InputError("A member's model must make its variables when it is built, not on its first call.")
+            raise InputError(
+                "A member's model must hold tf.Variables once it is built, not make them on its first call."
+            )
         for name, first in named[0].items():
             values = [variables[name].numpy() for variables in named]
             shape = np.max([value.shape for value in values], axis=0) if first.shape.rank else ()
             padded = np.zeros((len(values), *shape), values[0].dtype)
             for index, value in enumerate(values):
-                padded[index : index + 1][(..., *map(slice, value.shape))] = value
+                padded[tuple(map(slice, (index, *[0] * value.ndim), (index + 1, *value.shape)))] = value
             self.stacked[name] = tf.Variable(padded, first.trainable, constraint=_mapped(first.constraint))
 
     def copy_to(self, module: tf.Module, index: int) -> None:
         for name, variable in named_variables(module).items():
-            variable.assign(tf.slice(self.stacked[name][index], [0] * variable.shape.rank, variable.shape))
+            values: Any = self.stacked[name].numpy()[index]
+            variable.assign(values[tuple(map(slice, variable.shape))])
 
 
 class MappedBlock(Block):
@@ -93,14 +98,15 @@ class MappedBlock(Block):
 
         # A closure, so that the template's own variables are neither trained nor saved.
         def call_one(values: dict[str, tf.Tensor], inputs: Any, training: bool, seed: tf.Tensor) -> Any:
-            swaps = {id(variable): values[name] for name, variable in named_variables(template).items()}
+            swaps = {id(old): StandIn(values[name], old) for name, old in named_variables(template).items()}
             offered = {"training": training, "is_training": training, "seed": seed}
-            try:
-                return copy.deepcopy(template, swaps)(inputs, **{name: offered[name] for name in options})
-            except AttributeError as error:
-                if "assign" not in str(error):
-                    raise
-                raise InputError("A member's model cannot assign to its variables; train such a model alone.") from None
+            with tf.GradientTape() if tf.executing_eagerly() else contextlib.nullcontext() as tape:
+                outputs = copy.deepcopy(template, dict(swaps))(inputs, **{name: offered[name] for name in options})
+            if tape and any(id(used) in swaps for used in tape.watched_variables()):
+                raise InputError(
+                    "A member's model reaches a variable through a closure; use `self` in a method instead."
+                )
+            return outputs
 
         self._call_one = call_one
 
@@ -152,7 +158,10 @@ def _activated(x: tf.Tensor, runs: Sequence[tuple[str | None, int]]) -> tf.Tenso
 
 
 def _is_plain_mlp(module: tf.Module) -> bool:
-    return type(module) in (MLP, SlimMLP) and all(type(layer) is Dense for layer in module.layers)
+    if type(module) not in (MLP, SlimMLP) or any(type(layer) is not Dense for layer in module.layers):
+        return False
+    variables = [variable for layer in module.layers for variable in (layer.w, layer.b)]
+    return all(v.trainable and not v.constraint and v.dtype == tf.float32 for v in variables)
 
 
 def _is_tensorflows(attribute: object) -> bool:

@@ -60,7 +60,10 @@ class MemberTrainer(Trainer):
 
     def stop(self, members: Any) -> None:
         """Ends the training of these members, given by index or as a mask."""
-        stops = self._lanes.stops.numpy()
+        stops, members = self._lanes.stops.numpy(), np.atleast_1d(members)
+        if members.dtype != bool and len(set(members.tolist())) < len(members):
+            raise InputError("stop takes distinct indices, or a mask of True and False.")
+        members = members if members.dtype == bool else members.astype(int)
         stops[members] = np.minimum(stops[members], self.step)
         self._lanes.stops.assign(stops)
 

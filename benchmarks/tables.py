@@ -1,12 +1,16 @@
-"""`report` beside pandas and scikit-learn, and the cost of `predict`: `python benchmarks/scoring.py ADULT_CSV`."""
+"""The speed of `report`, `predict` and the default ensemble: `python benchmarks/tables.py ADULT_CSV`."""
 
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import duckdb
 from processes import TFCORE, measure
+from tfcore_trainers.startup import load_tensorflow
+
+import tfcore
 
 PEER = """import sys, pandas, sklearn.metrics
 table = pandas.read_csv(sys.argv[1])
@@ -28,9 +32,23 @@ def time_report(folder):
         print(f"| {rows:,} | {own:.1f} | {peer:.1f} | {own / peer:.2f} | {page:.0f} |", flush=True)
 
 
+def time_training(adult):
+    """The default ensemble: encoding, compiling, training, validating and blending, without the report."""
+    load_tensorflow(small_nets=True)
+    table, times = tfcore.load_table(adult, "target"), []
+    for _ in range(3):
+        started = time.perf_counter()
+        with tempfile.TemporaryDirectory() as directory, tfcore.EnsembleJob(table, directory) as job:
+            list(job.train())
+            job._settle()
+        times.append(time.perf_counter() - started)
+    print("\nTraining, s:", *(f"{seconds:.1f}" for seconds in times))
+
+
 def time_predict(folder, adult):
+    seconds, _ = measure(*TFCORE, "table", f"--data={adult}", "--label=target", f"--run_dir={folder}/run")
+    print(f"\nThe whole `table` command, s: {seconds:.1f}")
     print("\n| Rows | `predict`, s | Peak memory, MB |\n|---|---|---|")
-    measure(*TFCORE, "table", f"--data={adult}", "--label=target", f"--run_dir={folder}/run")
     header, *lines = adult.read_text().splitlines(keepends=True)
     path, block = folder / "rows.csv", "".join(lines[:25_000])
     for rows in SIZES:
@@ -45,3 +63,4 @@ def time_predict(folder, adult):
 with tempfile.TemporaryDirectory() as scratch:
     time_report(Path(scratch))
     time_predict(Path(scratch), Path(sys.argv[1]))
+time_training(Path(sys.argv[1]))
