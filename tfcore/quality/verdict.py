@@ -104,7 +104,7 @@ def _failure(report: "Report") -> str | None:
     if report.decision.costs or report.decision.min_recall:
         return f"{fault} That threshold was set for {'cost' if report.decision.costs else 'recall'}, not accuracy."
     ranks = figures["auc_interval"][0] > 0.5 and claims[1] < truths[1]
-    return fault + " It does rank above chance, so try --false_negative_cost or --min_recall." * ranks
+    return f"{fault} It does rank above chance, so try --false_negative_cost or --min_recall." if ranks else fault
 
 
 def _comparison(report: "Report", pair: dict[str, Any]) -> str:

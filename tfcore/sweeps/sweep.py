@@ -138,7 +138,7 @@ class Sweep:
             f"Ranked by {'cost' if self._decision.costs else 'AUC'}. Each figure is the mean and deviation over "
             f"{members}, on {'about ' * bool(self.grid.folds)}{len(labels[0]):,} validation rows."
         )
-        method += " One seed cannot show how much of a gap is luck." * (self.grid.seeds == 1)
+        method += " One seed cannot show how much of a gap is luck." if self.grid.seeds == 1 else ""
         title = f"A sweep to predict {self._table.label} from {Path(self._table.train.cells.source).name}"
         results = Results(rows, title, method, self.warnings, self.notes)
         results.save_table(self.directory)  # Whatever then becomes of the winner.
