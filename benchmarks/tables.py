@@ -33,9 +33,9 @@ def time_report(folder):
 
 
 def time_training(adult):
-    """The default ensemble: encoding, compiling, training, validating and blending, without the report."""
+    """The default ensemble on 32,000 rows: encoding, compiling, training, validating and blending, without the report."""
     load_tensorflow(small_nets=True)
-    table, times = tfcore.load_table(adult, "target"), []
+    table, times = tfcore.load_table(adult, "target", train_rows=32_000), []
     for _ in range(3):
         started = time.perf_counter()
         with tempfile.TemporaryDirectory() as directory, tfcore.EnsembleJob(table, directory) as job:

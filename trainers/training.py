@@ -93,7 +93,7 @@ def _announce(job: "Job") -> None:
     for note in run.notes:
         print(note)
     if run.resumed_from is not None:
-        done = " Its training is complete." * job.is_trained
+        done = " Its training is complete." if job.is_trained else ""
         print(f"Resuming {run.directory} from step {run.resumed_from:,}.{done}")
     how = {"xla": "compiled by XLA", "graph": "as a plain graph", "eager": "eagerly"}[trainer.mode]
     why = f" because {trainer.mode_reason}" if trainer.mode_reason else ""

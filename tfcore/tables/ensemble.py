@@ -44,7 +44,7 @@ _KINDS = (
     Kind("a net on standardised numbers", False, (32, 32), "relu", 0.01, 0.03),
     Kind("a net on quantile bins", True, (64,), "tanh", 0.01, 0.3),
 )
-_FOLDS, _LEAST_CHECKS, _LEAST_INTERVAL = 5, 25, 50
+_FOLDS, _LEAST_CHECKS, _LEAST_INTERVAL = 5, 15, 50
 _EPOCHS, _LEAST_STEPS, _MOST_STEPS, _LEAST_EPOCHS = 20, 1500, 20_000, 2
 # Small tables have small batches and cheap steps, and need more of them to sharpen a clean boundary.
 _LEAST_ROWS_SEEN = 128_000
@@ -119,7 +119,8 @@ class EnsembleJob(TableJob):
         interval = min(
             self.steps // _LEAST_CHECKS, max(_LEAST_INTERVAL, len(self.rows["train"]) // self.recipe.batch_size)
         )
-        return EarlyStopping(self.run, self.trainer, math.inf, max(10, interval // 10 * 10))
+        round_to = 100 if interval >= 100 else 10  # So that the printed scores need no evaluation of their own.
+        return EarlyStopping(self.run, self.trainer, math.inf, max(10, interval // round_to * round_to))
 
     def _shown(self, scores: Scores) -> Scores:
         """The mean over the members."""
