@@ -9,7 +9,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 import tfcore
-from tfcore.tables.blend import blend_weights
+from tfcore.tables.blend import fit_blend
 
 RECIPE = tfcore.EnsembleRecipe(steps=60, mode="graph")
 
@@ -17,10 +17,10 @@ RECIPE = tfcore.EnsembleRecipe(steps=60, mode="graph")
 def test_blend_weights_are_those_of_a_logistic_regression_that_may_not_go_below_0():
     random = np.random.default_rng(0)
     margins = random.normal(size=(3, 20_000))
-    labels = (np.array([1.5, 0.4, -1]) @ margins + random.logistic(size=20_000) > 0).astype(int)
-    expected = LogisticRegression(fit_intercept=False).fit(margins[:2].T, labels).coef_[0]
-    found = blend_weights(np.stack([np.zeros_like(margins), margins], axis=2), labels)
-    np.testing.assert_allclose(found, [*expected, 0], atol=0.01)
+    labels = (np.array([1.5, 0.4, -1]) @ margins + random.logistic(size=20_000) > 1).astype(int)
+    expected = LogisticRegression().fit(margins[:2].T, labels)
+    found, offsets = fit_blend(np.stack([np.zeros_like(margins), margins], axis=2), labels)
+    np.testing.assert_allclose([*found, *np.diff(offsets)], [*expected.coef_[0], 0, *expected.intercept_], atol=0.01)
 
 
 def test_it_resumes_exactly_and_no_test_row_moves_its_weights_or_threshold():
@@ -49,4 +49,4 @@ def test_predictions_are_the_blend_of_the_members_with_several_classes_and_only_
     features = job.encoding.compact({"home": ["own", "boat"], "size": ["s", "m"]})
     logits = np.array([job.trainer.member(index)(features) for index in range(15)]).reshape(3, 5, 2, 3).mean(axis=1)
     found = np.array([read_csv("out.csv")[f"probability_{name}"] for name in range(3)], float).T
-    np.testing.assert_allclose(found, softmax(np.tensordot(job._weights, logits, 1), axis=1), atol=1e-6)
+    np.testing.assert_allclose(found, softmax(np.tensordot(job._weights, logits, 1) + job._offsets, axis=1), atol=1e-6)

@@ -11,7 +11,9 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.rcsetup import cycler
+from matplotlib.textpath import text_to_path
 
 from ..errors import shortened
 from .ranking import Ranking
@@ -38,13 +40,14 @@ _STYLE = {
     "legend.fontsize": 8,
     "legend.edgecolor": "none",
 }
+_SIZE = (4.8, 3.7)
 _MOST_CURVES, _MOST_BARS, _LONGEST_LABEL, _MOST_PIXELS = 10, 15, 24, 96
 
 
 def svg(draw: Callable[[Axes, Any], None], subject: Any) -> str:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(4.8, 3.7))
+        figure = Figure(figsize=_SIZE)
         # Fixed margins, because a layout engine would draw everything twice.
         draw(figure.add_axes((0.135, 0.125, 0.84, 0.85)), subject)
         text = io.StringIO()
@@ -119,7 +122,8 @@ def importance(axes: Axes, report: "Report") -> None:
     axes.barh(range(len(rows)), falls, xerr=spreads, height=0.65, error_kw={"ecolor": _GREY, "linewidth": 1})
     names = [shortened(row["column"], _LONGEST_LABEL) for row in rows]
     axes.set_yticks(range(len(rows)), names)
-    left = max(0.135, 0.04 + 0.0145 * max(map(len, names)))
+    points = max(text_to_path.get_text_width_height_descent(name, FontProperties(), False)[0] for name in names)
+    left = min(0.6, max(0.135, 0.03 + points / 72 / _SIZE[0]))
     axes.set_position((left, 0.125, 0.96 - left, 0.85))
     axes.set(xlabel="Fall in AUC when the column is shuffled", ylim=(-0.6, max(len(rows), 5) - 0.4))
     axes.locator_params(axis="x", nbins=5)

@@ -23,7 +23,7 @@ from ..jobs.stopping import EarlyStopping
 from ..quality.decision import answers
 from ..quality.figures import log_loss
 from ..quality.ranking import class_rankings, mean_auc
-from .blend import Blend, blend_weights
+from .blend import Blend, fit_blend
 from .job import Setup, TableJob
 from .split import folds
 
@@ -139,9 +139,9 @@ class EnsembleJob(TableJob):
             logits[index // fold_count, self._is_held_out[:, index % fold_count], -own.shape[1] :] = own
         if not np.isfinite(logits).all():
             raise Diverged("A member diverged before its first check; name one net with --hidden.", self.trainer.step)
-        self._weights = blend_weights(logits, labels)
-        self._out_of_fold = np.asarray(probabilities(np.tensordot(self._weights, logits, 1)))
-        blend = Blend(self.trainer.model, np.repeat(self._weights, fold_count) / fold_count)
+        self._weights, self._offsets = fit_blend(logits, labels)
+        self._out_of_fold = np.asarray(probabilities(np.tensordot(self._weights, logits, 1) + self._offsets))
+        blend = Blend(self.trainer.model, np.repeat(self._weights, fold_count) / fold_count, self._offsets)
         self.predictor = Trainer(blend, sgd(0.0))
 
     def _validation_scores(self) -> tuple[np.ndarray, np.ndarray]:
