@@ -33,7 +33,7 @@ def time_report(folder):
 
 
 def time_training(adult):
-    """The default ensemble on 32,000 rows: encoding, compiling, training, validating and blending, without the report."""
+    """The default ensemble on 32,000 rows: from encoding to blending, without the report."""
     load_tensorflow(small_nets=True)
     table, times = tfcore.load_table(adult, "target", train_rows=32_000), []
     for _ in range(3):

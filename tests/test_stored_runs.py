@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import ROOT, event_steps, lines, read_csv, summary, weights
 from tfcore_trainers.main import main
 
@@ -22,6 +23,24 @@ def test_a_run_without_a_savedmodel_gains_one_without_training(capsys):
     assert weights("old") == weights(STORED / "format-1")
     answers = np.array(read_csv("out.csv")["prediction"], int)
     assert np.mean(answers == tfcore.load_images().test[1]) == summary(STORED / "format-1")["test"]["accuracy"]
+
+
+@pytest.mark.parametrize("name", ["format-1-ensemble", "format-1-sweep"])
+def test_stored_table_runs_predict_and_reopen_with_the_same_figures(name):
+    shutil.copytree(STORED / name, "old")
+    table, expected = tfcore.load_table(STORED / "loans.csv", "default"), summary("old")["test"]["brier"]
+    tfcore.predict("old", STORED / "loans.csv", "out.csv")
+    scores = np.array(read_csv("out.csv")["probability"], float)[table.test.cells.row_numbers - 1]
+    assert np.square(scores - table.test.labels).mean() == pytest.approx(expected, abs=1e-5)
+    if "sweep" in name:
+        grid, recipe = tfcore.Grid(["tanh"], [2, 3], [1], seeds=1), tfcore.TableRecipe(steps=40, mode="graph")
+        job = tfcore.Sweep(table, "old", grid, recipe)
+    else:
+        job = tfcore.EnsembleJob(table, "old", tfcore.EnsembleRecipe(steps=20, mode="graph"))
+    with job:
+        assert job.left == 0 if "sweep" in name else job.is_trained
+        job.finish()
+    assert summary("old")["test"]["brier"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_stored_run_loads_and_trains_on():
