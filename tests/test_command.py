@@ -30,7 +30,9 @@ class Net(tf.Module):
 
 
 @pytest.fixture(autouse=True)
-def small_files(tmp_path):
+def small_files(tmp_path, monkeypatch):
+    # Plots are slow to draw. The tests here that start a process still draw them.
+    monkeypatch.setattr("tfcore.quality.plots.svg", lambda draw, report: "")
     write_idx_folder(tmp_path / "idx")
     (tmp_path / "net.py").write_text(NET)
 
