@@ -65,7 +65,8 @@ class Optimizer:
             direction, slot_values = self.direction(gradient, slot_values, tf.cast(step + 1, gradient.dtype))
             for slot, value in zip(own_slots, slot_values, strict=True):
                 slot.assign(value, read_value=False)
-            if (decay := lanes.decay(self.weight_decay, variable)) is not None:
+            decay = lanes.decay(self.weight_decay, variable)  # AutoGraph gives up on a function with `:=` in it.
+            if decay is not None:
                 direction += decay * variable
             variable.assign_sub(lanes.if_admitted(lanes.spread(rate, variable) * direction, variable), read_value=False)
             if variable.constraint:

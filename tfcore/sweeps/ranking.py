@@ -35,7 +35,7 @@ def ranked(
         margin = _margin([by_rows, judged.seed_noise(figure), best_noise], len(usable) - 1)
         is_close = not abs(rows[trial][figure] - rows[usable[0]][figure]) > margin
         # A failed member widens a trial's spread, which must not count in its favour.
-        is_frailer = any(rows[trial][name] > rows[usable[0]][name] for name in ("collapsed", "diverged"))
+        is_frailer = any(rows[trial][name] and not rows[usable[0]][name] for name in ("collapsed", "diverged"))
         rows[trial]["too_close_to_best"] = bool(is_close and not is_frailer)
     order = [*usable, *(trial for trial in trials if rows[trial]["diverged"] == rows[trial]["members"])]
     return [{"rank": rank, **trial._asdict(), **rows[trial]} for rank, trial in enumerate(order, 1)]

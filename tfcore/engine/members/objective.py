@@ -26,7 +26,8 @@ class MemberObjective(Objective):
         batch, members = self._with_own_weights(batch), self.model.size
         weights = by_member(self.weights(batch, counted), members)
         result = {"loss": (total_loss, tf.reduce_sum(weights, 1)), "rows": tf.math.count_nonzero(weights, 1)}
-        if metrics := {name: metric for name, metric in self.metrics.items() if name not in without}:
+        metrics = {name: metric for name, metric in self.metrics.items() if name not in without}
+        if metrics:
             own = (*by_member((batch.labels, outputs), members), weights > 0)
             result |= mapped(lambda one: {name: m.sums(*one) for name, m in metrics.items()}, own)
         return result
