@@ -49,15 +49,15 @@ class Sweep:
         settings: dict[str, Any] | None = None,
     ) -> None:
         self._table, self.grid, self._decision = table, grid or Grid(), decision or Decision()
-        self._given, self._own_settings = recipe or TableRecipe(), settings or {}
-        if not self._given.validation_share:  # The winner cannot stop early then, so the trials must not.
-            self._given = dataclasses.replace(self._given, patience=0)
-        self._given.check(self._decision, len(table.classes))
-        require_whole("seed", self._given.seed, least=0)
-        require_range("seed", self._given.seed + self.grid.seeds, below=2**31)
-        share = self._given.validation_share or _VALIDATION_SHARE
-        self._folds = Folds(table.train, table.kinds, self._given.scaling, self.grid.folds, share)
-        self.recipe = self._given.for_rows(self._folds.rows_each)
+        recipe, self._own_settings = recipe or TableRecipe(), settings or {}
+        if not recipe.validation_share:  # The winner cannot stop early then, so the trials must not.
+            recipe = dataclasses.replace(recipe, patience=0)
+        recipe.check(self._decision, len(table.classes))
+        require_whole("seed", recipe.seed, least=0)
+        require_range("seed", recipe.seed + self.grid.seeds, below=2**31)
+        share = recipe.validation_share or _VALIDATION_SHARE
+        self._folds = Folds(table.train, table.kinds, recipe.scaling, self.grid.folds, share)
+        self.recipe = recipe.for_rows(self._folds.rows_each)
         require_whole("steps", self.recipe.steps)
         self.recipe.make_optimizer()
         self._groups = Groups(self._folds, len(table.classes), self.recipe)
@@ -95,6 +95,8 @@ class Sweep:
 
     def train(self, progress_bar: bool = False) -> None:
         """Trains groups of nets side by side, one on each core, and stores each group as it ends."""
+        if not self.left:
+            return
         # Planned from the whole grid, so that a resumed sweep has the same groups, and so the same rounding.
         plan = self._groups.plan([unit for trial in self.trials for unit in self._units(trial)])
         left = [(place, [unit for unit in group if unit not in self._store]) for place, group in enumerate(plan)]

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ..engine.rows import Rows
 from ..engine.trainer import Trainer
 from ..errors import InputError, listed, quoted
-from ..files import write_json
+from ..files import plain, write_json
 from ..jobs.export import Inputs
 from ..jobs.job import Job, Options
 from ..jobs.stopping import EarlyStopping, check_interval
@@ -62,18 +62,8 @@ class TableJob(Job):
         super().__init__(directory, *self._set_up(recipe), table.settings, options)
         self.stopping = self._early_stopping()
         self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes)) + table.warnings
-        if (
-            self.init_from
-            and self.steps
-            and stored_settings(self.init_from).get("test/inputs") != self.rows["test"].digests["inputs"]
-        ):
-            self.warnings.append(
-                "The run in --init_from had other test rows; if it trained on these, every figure is too good."
-            )
-        elif self.init_from and self.steps and not self._has_validation_rows_of(self.init_from):
-            self.warnings.append(
-                "The run in --init_from may have trained on these validation rows, which set the threshold."
-            )
+        if self.init_from and self.steps:
+            self.warnings += self._reuse_warnings(stored_settings(self.init_from))
         rows = f"Rows: {self._sizes()}. The test rows play no part in the encoding, the training or the threshold."
         self.notes = [*table.notes, *column_notes(table, self.encoding.kinds), rows]
 
@@ -87,9 +77,15 @@ class TableJob(Job):
         trainer = recipe.make_trainer((self.encoding.width,), len(table.classes), self.encoding.expand)
         return Setup(recipe, trainer, {name: self._rows(part) for name, part in parts.items() if len(part.labels)})
 
-    def _has_validation_rows_of(self, source: Path) -> bool:
-        own = self.rows.get("validation")
-        return not own or stored_settings(source).get("validation/inputs") == own.digests["inputs"]
+    def _reuse_warnings(self, source: dict[str, Any]) -> list[str]:
+        """`source` has the settings of the run whose weights this one starts from."""
+        for group, warning in [
+            ("test", "had other test rows; if it trained on these, every figure is too good"),
+            ("validation", "may have trained on these validation rows, which set the threshold"),
+        ]:
+            if group in self.rows and source.get(f"{group}/inputs") != self.rows[group].digests["inputs"]:
+                return [f"The run in --init_from {warning}."]
+        return []
 
     def _encode(self, train: Part, scaling: str) -> None:
         self.encoding = self._stored_encoding or Encoding.fit(train.cells, self._table.kinds, scaling)
@@ -164,9 +160,8 @@ def _stored_encoding(directory: Any, init_from: Any, table: Table) -> Encoding |
     own = directory and Path(directory).expanduser()
     if own and (own / _ENCODING).is_file():
         # Otherwise this is another table, and the run will refuse it by name.
-        is_same = all(
-            stored_settings(own).get(name) == value for name, value in json.loads(json.dumps(table.settings)).items()
-        )
+        stored = stored_settings(own)
+        is_same = all(stored.get(name) == value for name, value in plain(table.settings).items())
         path = own / _ENCODING if is_same else None
     else:
         path = init_from and run_of(Path(init_from).expanduser()) / _ENCODING

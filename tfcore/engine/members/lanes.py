@@ -22,7 +22,7 @@ class MemberLanes(Lanes):
     def __init__(self, stack: Stack, members: Sequence[Member], optimizer: Optimizer) -> None:
         self._size = len(members)
         self._spans = {variable.ref(): span for block, span in stack.spans() for variable in block.stacked.values()}
-        self._blocks = [(block, span) for block, span in stack.spans()]
+        self._blocks = list(stack.spans())
         peak, decay = optimizer.schedule.peak, optimizer.weight_decay
         if not peak and any(member.learning_rate is not None for member in members):
             raise InputError("A member's learning_rate replaces the schedule's peak; use a built-in one above 0.")
