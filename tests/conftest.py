@@ -1,12 +1,19 @@
-import os
 from pathlib import Path
 
 import pytest
+from tfcore_trainers.startup import load_tensorflow
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# As in the command, so that runs in this process and in others agree to the bit.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_loop_unrolling")
+
+def pytest_configure(config):
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        return  # This process only hands out the tests.
+    # As in the command, so that runs in this process and in others agree to the bit.
+    load_tensorflow(small_nets=True)
+    import tensorflow as tf
+
+    # Two logical CPUs stand in for two GPUs. They must be set up before any op runs.
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
 def shared(name):

@@ -3,6 +3,7 @@ import csv
 import gzip
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -94,6 +95,39 @@ def command(*arguments, **environment):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment, timeout=300
     )
+
+
+def free_ports(count):
+    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in listeners]
+    for listener in listeners:
+        listener.close()
+    return ports
+
+
+def start_workers(*commands):
+    """One process for each command, on loopback, each in a folder of its own."""
+    cluster, workers = {"worker": [f"127.0.0.1:{port}" for port in free_ports(len(commands))]}, []
+    for index, own in enumerate(commands):
+        Path(f"worker{index}").mkdir(exist_ok=True)
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        options = {"env": os.environ | {"TF_CONFIG": config}, "cwd": f"worker{index}"}
+        workers.append(subprocess.Popen(own, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options))
+    return workers
+
+
+def ended(workers):
+    """The exit status, output and errors of each."""
+    try:
+        texts = [worker.communicate(timeout=240) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+    return [(worker.returncode, *own) for worker, own in zip(workers, texts, strict=True)]
+
+
+def two_cpus():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def loans(rows=400, seed=0):

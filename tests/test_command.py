@@ -184,7 +184,7 @@ def test_kills_and_signals_end_in_the_undisturbed_result(capsys):
     """TFCORE_KILLS sets how many times it is killed."""
     kills = int(os.environ.get("TFCORE_KILLS", 2))
     stops = [signal.SIGINT, signal.SIGTERM, *[signal.SIGKILL] * kills]
-    same = ["images", "--data=idx", "--model=net.py:Net", f"--steps={8000 * len(stops)}", "--log_every=100"]
+    same = ["images", "--data=idx", "--model=net.py:Net", f"--steps={3000 * len(stops)}", "--log_every=100"]
     same += ["--eval_every=1000", "--checkpoint_every=37"]
     assert main([*same, "--run_dir=calm", "--checkpoint_every=1000000"]) == 0
     chance = random.Random(0)

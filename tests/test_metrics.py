@@ -125,12 +125,12 @@ def test_one_class_is_undefined_and_an_absent_class_is_left_out():
 def test_scores_that_are_nan_have_no_auc(monkeypatch):
     trainer = frozen(encode=tf.math.log)
     assert np.isnan(trainer.evaluate(([1.0, -1.0, 3.0], [0, 1, 1]))["auc"])
-    monkeypatch.setattr(evaluation, "MOST_KEPT_OUTPUTS", 0)
+    monkeypatch.setattr(evaluation, "_MOST_KEPT_OUTPUTS", 0)
     assert np.isnan(trainer.evaluate(([1.0, -1.0, 3.0], [0, 1, 1]))["auc"])
 
 
 def test_an_evaluation_too_large_to_keep_streams_with_a_bound(monkeypatch):
-    monkeypatch.setattr(evaluation, "MOST_KEPT_OUTPUTS", 1000)
+    monkeypatch.setattr(evaluation, "_MOST_KEPT_OUTPUTS", 1000)
     scores, labels = (array[:100_001] for array in scores_of("balanced"))
     found = frozen().evaluate((scores, labels))
     assert found["rows"] == 100_001

@@ -41,7 +41,7 @@ def test_each_fold_matches_a_run_of_its_own_with_its_own_encoding():
         train, held_out = (table.train.take(np.flatnonzero((own == fold) == side)) for side in (False, True))
         encoding = Encoding.fit(train.cells, table.kinds, "quantile")
         recipe = dataclasses.replace(RECIPE, hidden=(3,), activation="tanh", learning_rate=0.05)
-        trainer, checks = recipe.make_trainer((encoding.width,), 2, encoding.expand), []
+        trainer, checks = recipe.make_trainer((encoding.width,), 2, encoding.expand, None), []
         for _ in trainer.train((encoding.rows_of(train.cells), train.labels), batch_size=128, steps=100, every=20):
             checks.append(
                 (

@@ -20,6 +20,10 @@ class Diverged(ArithmeticError):
         self.step = step
 
 
+class WorkerLost(ConnectionError):
+    """Another process of a multi-worker run has stopped."""
+
+
 def require_whole(name: str, value: object, least: int = 1) -> None:
     if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**63:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from .engine.intervals import default_interval
 from .engine.rows import Rows
+from .engine.streams import Stream
 from .engine.trainer import Trainer
 from .errors import require_whole
 
@@ -27,20 +28,21 @@ def bench(
     make_trainer: Callable[[], Trainer], data: Any, batch_sizes: Sequence[int], steps: int | None = None
 ) -> list[Timing]:
     """Trains a fresh Trainer at each batch size, for `steps` steps or about two seconds, reading every report."""
-    rows = Rows.of(data)
+    rows = data if Stream.takes(data) else Rows.of(data)
     if steps is not None:
         require_whole("steps", steps)
     return [_time(make_trainer(), rows, batch_size, steps) for batch_size in batch_sizes]
 
 
-def _time(trainer: Trainer, rows: Rows, batch_size: int, steps: int | None) -> Timing:
+def _time(trainer: Trainer, rows: Any, batch_size: int, steps: int | None) -> Timing:
     def seconds_for(steps: int) -> float:
         every = default_interval(steps)
         reports = trainer.train(rows, batch_size=batch_size, steps=trainer.step + steps, every=every)
-        started = time.perf_counter()
+        started = time.perf_counter_ns()
         for scores in reports:
             dict(scores)
-        return time.perf_counter() - started
+        # The slowest worker's, so that all of them go on to time the same number of steps.
+        return max(trainer.devices.workers.gathered(time.perf_counter_ns() - started)) / 1e9
 
     seconds_for(1)  # A plain graph is optimized, and its memory allocated, in its first step.
     compile_seconds = trainer.compile_seconds

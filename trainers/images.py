@@ -1,15 +1,15 @@
 """`tfcore images`: trains a classifier on images, and keeps the run and its report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 import tfcore
-from tfcore.images.data import Images, is_named
+from tfcore.images.data import Images, is_named, shard_paths
 
 from . import training, user_model
-from .startup import load_tensorflow
+from .startup import start_devices
 
 if TYPE_CHECKING:
     from tfcore.images.recipe import ImageRecipe
@@ -19,19 +19,20 @@ _SCREENCAST_INTERVALS: "training.Options" = {"log_every": 10, "eval_every": 10}
 
 def run(values: flags.FlagValues) -> None:
     with user_model.errors_located(values.model):
-        images, recipe = load(values)
-        options = (_SCREENCAST_INTERVALS if values.preset else {}) | training.options_from(values)
+        images, recipe, strategy = load(values)
+        options = (_SCREENCAST_INTERVALS if values.preset else {}) | training.options_from(values, strategy)
         source = _source(values)
         data = source if is_named(source) else Path(source).expanduser().resolve()
         training.run_job("images", tfcore.ImageJob(images, values.run_dir, recipe, **options), values, {"data": data})
 
 
-def load(values: flags.FlagValues) -> tuple[Images, "ImageRecipe"]:
-    # The data comes first, so that a fault in it is reported without waiting for TensorFlow to load.
-    images = tfcore.load_images(_source(values))
-    load_tensorflow()
+def load(values: flags.FlagValues) -> tuple[Images, "ImageRecipe", Any]:
+    # Arrays come first, so that a fault in them is reported without waiting for TensorFlow to load.
+    images = None if shard_paths(_source(values)) else tfcore.load_images(_source(values))
+    strategy = start_devices(values)
+    images = images or tfcore.load_images(_source(values))
     start = tfcore.ImageRecipe.screencast() if values.preset else tfcore.ImageRecipe()
-    return images, training.recipe_from(values, start).resolved(images)
+    return images, training.recipe_from(values, start).resolved(images), strategy
 
 
 def _source(values: flags.FlagValues) -> str:

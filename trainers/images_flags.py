@@ -5,7 +5,9 @@ from .shared_flags import define_training
 
 
 def define_all(define: Definer) -> None:
-    define.text("data", "digits (bundled; the default), mnist, fashion-mnist, a folder of IDX files, or an .npz")
+    define.text(
+        "data", "digits (bundled; the default), mnist, fashion-mnist, an .npz, or a folder of IDX or TFRecord files"
+    )
     define.choice("preset", ["screencast"], ": the MNIST accuracy lesson; any flag overrides it")
     define.number("label_smoothing", "share of each label that is spread over all classes (0.1)")
     define_training(

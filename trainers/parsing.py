@@ -52,6 +52,9 @@ class Definer:
     def number(self, name: str, help: str, least: float | None = 0) -> None:
         flags.DEFINE_float(name, None, help, lower_bound=least, flag_values=self.values)
 
+    def switch(self, name: str, help: str) -> None:
+        flags.DEFINE_boolean(name, None, help, flag_values=self.values)
+
     def sizes(self, name: str, help: str) -> None:
         flags.DEFINE(Sizes(), name, None, help, self.values)
 

@@ -5,6 +5,11 @@ import os
 import platform
 import sys
 import threading
+from typing import Any
+
+from absl import flags
+
+import tfcore
 
 
 def load_meanwhile(*modules: str) -> threading.Thread:
@@ -12,6 +17,18 @@ def load_meanwhile(*modules: str) -> threading.Thread:
     thread = threading.Thread(target=lambda: list(map(importlib.import_module, modules)))
     thread.start()
     return thread
+
+
+def start_devices(values: flags.FlagValues, small_nets: bool = False) -> Any:
+    """Loads TensorFlow, and returns the strategy that the flags ask for."""
+    if values.device == "cpu" and "tensorflow" not in sys.modules:
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Or TensorFlow would still take the GPUs' memory.
+    load_tensorflow(small_nets)
+    # GPUs and TPUs would otherwise round the inputs of float32 products to 10 bits or fewer.
+    sys.modules["tensorflow"].config.experimental.enable_tensor_float_32_execution(False)
+    if importlib.import_module("tfcore.strategies").is_in_cluster():
+        print("Waiting for the other workers in TF_CONFIG.", flush=True)
+    return tfcore.strategy(values.device or "auto", values.tpu)
 
 
 def load_tensorflow(small_nets: bool = False) -> None:

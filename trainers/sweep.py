@@ -17,25 +17,24 @@ from .parsing import flagfile, given
 
 def run(values: flags.FlagValues) -> None:
     grid = Grid(**given(values, [field.name for field in dataclasses.fields(Grid)]))
-    data, decision, own_flags = table.load(values)
-    sweep = tfcore.Sweep(
-        data, values.run_dir, grid, table.net_recipe(values), decision, settings={"preset": values.preset}
-    )
-    directory = training.shell_word(sweep.directory)
+    data, decision, own_flags, strategy = table.load(values)
+    options = {"settings": {"preset": values.preset}, "strategy": strategy} | given(values, ["profile"])
+    sweep = tfcore.Sweep(data, values.run_dir, grid, table.net_recipe(values), decision, **options)
+    is_chief = sweep.devices.workers.is_chief
     try:
         with sweep:
             shared = {name: getattr(sweep.recipe, name) for name in training.recipe_flags(values, sweep.recipe)}
             lists = dataclasses.asdict(grid) | {
                 "learning_rates": sorted({trial.learning_rate for trial in sweep.trials})
             }
-            write_text(
-                sweep.directory / training.FLAGFILE, flagfile(own_flags | {"preset": values.preset} | shared | lists)
-            )
+            if is_chief:
+                chosen = own_flags | {"preset": values.preset} | shared | lists
+                write_text(sweep.directory / training.FLAGFILE, flagfile(chosen))
             done = f" ({sweep.size - sweep.left:,} are done)" * (sweep.left < sweep.size)
             print(
                 *sweep.warnings,
                 *sweep.notes,
-                f"Training {counted(sweep.left, 'net')}{done} in {sweep.directory}.",
+                f"Training {counted(sweep.left, 'net')}{done} in {sweep.directory}, on {sweep.devices}.",
                 sep="\n",
                 flush=True,
             )
@@ -44,14 +43,13 @@ def run(values: flags.FlagValues) -> None:
             print(f"\n{results}\n\nThe best, as an ordinary run, on the test rows:", flush=True)
             with sweep.winner(results.winner) as job:
                 job.train(progress_bar=True)
-                write_text(
-                    job.run.directory / training.FLAGFILE, flagfile(own_flags | training.resolved_flags(values, job))
-                )
+                training.write_flags(job, values, own_flags)
                 results.report = job.finish()
             sweep.save(results)
     except (KeyboardInterrupt, SystemExit):
-        again = f"tfcore sweep --flagfile={directory}/{training.FLAGFILE} --run_dir={directory}"
+        again = training.command_to_go_on("sweep", sweep.directory, values)
         print(f"Stopped, with the finished nets saved. To go on: {again}", file=sys.stderr)
         raise
-    print(f"{results.report}\n\nReport: {sweep.directory / PAGE}\nThe winner's run: {job.run.directory}")
-    print(f"To see it: {training.tensorboard()} --logdir {directory}")
+    if is_chief:
+        print(f"{results.report}\n\nReport: {sweep.directory / PAGE}\nThe winner's run: {job.run.directory}")
+        print(f"To see it: {training.tensorboard()} --logdir {training.shell_word(sweep.directory)}")

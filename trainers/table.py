@@ -13,7 +13,7 @@ from tfcore.tables.presets import PRESETS
 from . import training, user_model
 from .parsing import given, require
 from .shared_flags import DECISION, reading
-from .startup import load_tensorflow
+from .startup import start_devices
 from .table_flags import NET_FLAGS
 
 _SPLIT = ("test_share", "test_data", "train_rows")
@@ -21,23 +21,23 @@ _SPLIT = ("test_share", "test_data", "train_rows")
 
 def run(values: flags.FlagValues) -> None:
     with user_model.errors_located(values.model):
-        table, decision, own_flags = load(values)
+        table, decision, own_flags, strategy = load(values)
         if given(values, NET_FLAGS):
             kind, recipe = tfcore.TableJob, net_recipe(values)
         else:
             kind, recipe = tfcore.EnsembleJob, training.recipe_from(values, tfcore.EnsembleRecipe())
-        job = kind(table, values.run_dir, recipe, decision, **training.options_from(values))
+        job = kind(table, values.run_dir, recipe, decision, **training.options_from(values, strategy))
         training.run_job("table", job, values, own_flags)
 
 
-def load(values: flags.FlagValues) -> tuple[Table, Decision, dict[str, Any]]:
-    """Also the flags that say the same from anywhere. TensorFlow is loaded last, so that a fault shows at once."""
+def load(values: flags.FlagValues) -> tuple[Table, Decision, dict[str, Any], Any]:
+    """Also the flags that say the same from anywhere, and the strategy, which comes last so faults show at once."""
     rule, arguments = given(values, DECISION), _table_arguments(values)
     decision, table = Decision(**rule), tfcore.load_table(**arguments)
-    load_tensorflow(small_nets=True)
+    strategy = start_devices(values, small_nets=True)
     files = {name: arguments[name] for name in ("data", "test_data") if arguments.get(name, BUNDLED) != BUNDLED}
     paths = {name: Path(file).expanduser().resolve() for name, file in files.items()}
-    return table, decision, arguments | paths | {"relabel": values.relabel} | rule
+    return table, decision, arguments | paths | {"relabel": values.relabel} | rule, strategy
 
 
 def net_recipe(values: flags.FlagValues) -> Any:

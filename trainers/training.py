@@ -36,10 +36,10 @@ def recipe_from(values: flags.FlagValues, start: Any) -> Any:
     return recipe
 
 
-def options_from(values: flags.FlagValues) -> "Options":
+def options_from(values: flags.FlagValues, strategy: Any) -> "Options":
     model = user_model.locate(values.model)[1] if values.model else None
-    options: Any = given(values, ("init_from", "log_every", "eval_every", "checkpoint_every"))
-    return options | {"settings": {"preset": values.preset, "model": model}}
+    options: Any = given(values, ("init_from", "log_every", "eval_every", "checkpoint_every", "profile"))
+    return options | {"strategy": strategy, "settings": {"preset": values.preset, "model": model}}
 
 
 def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[str, Any]) -> None:
@@ -50,7 +50,7 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
                 print(line, flush=True)
             loading = load_meanwhile("tfcore.quality.page", *["sklearn.linear_model"] * (command == "table"))
             progress = job.train(progress_bar=True)
-            write_text(run.directory / FLAGFILE, flagfile(own_flags | resolved_flags(values, job)))
+            write_flags(job, values, own_flags)
             _announce(job)
             for train, watched in progress:
                 tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.watched}: {watched}")
@@ -58,24 +58,37 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
             loading.join()
             report = job.finish()
     except Diverged as error:
-        raise Diverged(f"{error} The checkpoint of step {run.saved_step} is kept.", error.step) from None
+        kept = f" The checkpoint of step {run.saved_step} is kept." * run.is_chief
+        raise Diverged(f"{error}{kept}", error.step) from None
     except (KeyboardInterrupt, SystemExit):
-        if run.saved_step is not None:
-            directory = shell_word(run.directory)
-            again = f"tfcore {command} --flagfile={directory}/{FLAGFILE} --run_dir={directory}"
+        if run.is_chief and run.saved_step is not None:
+            again = command_to_go_on(command, run.directory, values)
             print(f"Stopped, with step {run.saved_step} saved. To go on: {again}", file=sys.stderr)
         raise
     speed = f" at {job.trainer.steps_per_second:,.0f} steps/s" if job.trainer.step else ""
     kept = f", and kept the weights of step {report.kept_step:,}" if report.kept_step else ""
-    print(f"Trained {job.trainer.step:,} steps{speed}{kept}.\n\n{report}\n\nReport: {run.directory / PAGE}")
-    print(f"Run directory: {run.directory}\nTo see it: {tensorboard()} --logdir {shell_word(run.directory)}")
+    print(f"Trained {job.trainer.step:,} steps{speed}{kept}.")
+    if run.is_chief:
+        print(f"\n{report}\n\nReport: {run.directory / PAGE}")
+        print(f"Run directory: {run.directory}\nTo see it: {tensorboard()} --logdir {shell_word(run.directory)}")
+
+
+def write_flags(job: "Job", values: flags.FlagValues, own_flags: dict[str, Any]) -> None:
+    if job.run.is_chief:
+        write_text(job.run.directory / FLAGFILE, flagfile(own_flags | _resolved_flags(values, job)))
+
+
+def command_to_go_on(command: str, directory: Path, values: flags.FlagValues) -> str:
+    """The flagfile names no device, so that it works on any machine."""
+    devices = "".join(f" --{name}={shlex.quote(value)}" for name, value in given(values, ("device", "tpu")).items())
+    return f"tfcore {command} --flagfile={shell_word(directory)}/{FLAGFILE} --run_dir={shell_word(directory)}{devices}"
 
 
 def recipe_flags(values: flags.FlagValues, recipe: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(recipe) if field.name in values and field.name != "model"]
 
 
-def resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
+def _resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
     """Every choice spelled out, with absolute paths, so that the flagfile works anywhere and under later defaults."""
     recipe, chosen = job.recipe, given(values, ("model", "checkpoint_every"))
     names = [field.name for field in dataclasses.fields(recipe) if field.name not in ("model", "reduction")]
@@ -99,7 +112,9 @@ def _announce(job: "Job") -> None:
     why = f" because {trainer.mode_reason}" if trainer.mode_reason else ""
     if not job.is_trained:
         goal = f"step {job.steps:,}{' at most' if getattr(job.recipe, 'patience', 0) and job.stopping else ''}"
-        print(f"Training on {len(job.rows['train']):,} rows to {goal} in {run.directory}, {how}{why}.", flush=True)
+        where = f"in {run.directory}" if run.is_chief else f"as worker {trainer.devices.workers.index}"
+        rows = f"{len(job.rows['train']):,} rows"
+        print(f"Training on {rows} to {goal} {where}, on {trainer.devices}, {how}{why}.", flush=True)
 
 
 def tensorboard() -> str:

@@ -1,38 +1,43 @@
 """One pass over rows that changes nothing: the model's outputs, and the sums of its metrics."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, require_whole
+from .devices import Devices
 from .graphs import nodes, trace
 from .objective import Objective, misfit
 from .rows import Batch, Rows
+from .shares import spread_outputs
 from .sums import add_on_device, add_on_host
 from .variables import state_kept
 
 _MOST_ROWS_PER_BATCH, _MOST_INPUTS_PER_BATCH = 512, 2**19
 # A call ends, and its float32 sums move to the host, after this many batches or output values.
 _MOST_BATCHES_PER_CALL, _MOST_OUTPUTS_PER_CALL = 128, 2**24
-MOST_KEPT_OUTPUTS = 2**26
+_MOST_KEPT_OUTPUTS = 2**26
 
 
 class Evaluation:
-    """Runs as a plain graph: large forward batches gain too little from XLA to repay the compilation."""
+    """Runs as a plain graph: large forward batches gain too little from XLA to repay the compilation.
 
-    def __init__(self, objective: Objective, eager: bool) -> None:
-        self._objective, self._eager = objective, eager
+    It takes rows in `pieces`: a list of one, or all that a dataset gives.
+    """
+
+    def __init__(self, objective: Objective, devices: Devices, lanes: int, eager: bool) -> None:
+        self._objective, self._devices, self._lanes, self._eager = objective, devices, lanes, eager
         self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-    def predict(self, rows: Rows, batch_size: int | None) -> Any:
-        return _joined([outputs for outputs, _ in self._calls(rows, batch_size, ())])
+    def predict(self, pieces: Iterable[Rows], batch_size: int | None) -> Any:
+        return joined([self._in_row_order(rows, self._pass(rows, batch_size, (), True)[0]) for rows in pieces])
 
     def forward(self, rows: Rows) -> Callable[[Any], Any]:
         """It goes through batches of one size, as a model may rely on knowing that size."""
-        run = Evaluation(self._objective, eager=False)._function(rows, _usual_batch_size(rows), ())
+        run = _OnOneDevice(self._objective, self._devices, 1, eager=False)._function(rows, _usual_batch_size(rows), ())
         graph = run.graph.as_graph_def()  # type: ignore[attr-defined]
         if any("PyFunc" in node.op for node in nodes(graph)):
             raise InputError("The model calls Python through py_function, which a graph cannot hold.")
@@ -43,41 +48,64 @@ class Evaluation:
 
         return outputs
 
-    def evaluate(self, rows: Rows, batch_size: int | None) -> Callable[[], dict[str, Any]]:
+    def evaluate(self, pieces: Iterable[Rows], batch_size: int | None) -> Callable[[], dict[str, Any]]:
         """Makes the pass, and returns the function that finishes its figures."""
-        objective = self._objective
-        sample = objective.sample_outputs(rows)
-        objective.check_labels(rows, sample)
-        fits = len(rows) * values_per_row(sample) <= MOST_KEPT_OUTPUTS
-        exact = tuple(name for name, metric in objective.metrics.items() if fits and metric.exact)
-        totals, parts = None, []
-        for outputs, sums in self._calls(rows, batch_size, exact):
-            totals = add_on_host(totals, sums)
-            if exact:
-                parts.append(outputs)
-        kept = None
-        if exact:
-            counted = rows.host.weights > 0 if tf.is_tensor(rows.tensors.weights) else np.ones(len(rows), bool)
-            kept = tf.nest.map_structure(lambda array: array[counted], (rows.host.labels, _joined(parts)))
-        return lambda: objective.figures(totals, kept)
+        objective, totals, kept, room = self._objective, None, list[Any](), _MOST_KEPT_OUTPUTS
+        for rows in pieces:
+            sample = objective.sample_outputs(rows)
+            objective.check_labels(rows, sample)
+            room -= self._scored_rows(rows) * values_per_row(sample)
+            exact = tuple(name for name, metric in objective.metrics.items() if room >= 0 and metric.exact)
+            # A dataset may yet outgrow the room, and would then need the sums of its earlier pieces.
+            outputs, sums = self._pass(rows, batch_size, exact if isinstance(pieces, list) else (), bool(exact))
+            totals, kept = add_on_host(totals, sums), [*kept, self._counted(rows, outputs)] if exact else []
+        return lambda: objective.figures(totals, joined(kept) if kept else None)
 
-    def _calls(self, rows: Rows, batch_size: int | None, without: tuple[str, ...]) -> Iterator[tuple[Any, Any]]:
+    def _pass(self, rows: Rows, batch_size: int | None, without: tuple[str, ...], keeps: bool) -> tuple[Any, Any]:
+        """The outputs of each call, if it `keeps` them, and the sums of all the metrics but those in `without`."""
         if batch_size is None:
-            batch_size = min(_usual_batch_size(rows), 1 << (len(rows) - 1).bit_length())
+            batch_size = self._batch_size(rows)
         require_whole("batch_size", batch_size)
         key = (rows.layout, batch_size, without)
         if key not in self._functions:
             self._functions[key] = self._function(rows, batch_size, without)
-        run = self._functions[key]
-        by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * values_per_row(self._objective.sample_outputs(rows)))
-        span = batch_size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
+        parts, totals = [], None
         with state_kept(self._objective.model):
-            for start in range(0, len(rows), span):
-                stop = min(start + span, len(rows))
+            for arguments in self._calls(rows, batch_size):
                 try:
-                    yield run(rows.tensors, tf.constant(np.int64(start)), tf.constant(np.int64(stop)))
+                    outputs, sums = self._functions[key](*arguments)
                 except tf.errors.InvalidArgumentError as error:
                     raise misfit(error) from error
+                totals = add_on_host(totals, sums)
+                parts += [tf.nest.map_structure(np.asarray, outputs)] * keeps
+        return parts, totals
+
+    def _scored_rows(self, rows: Rows) -> int:
+        return len(rows)
+
+    def _in_row_order(self, rows: Rows, outputs: list[Any]) -> Any:
+        return joined(outputs)
+
+    def _counted(self, rows: Rows, outputs: list[Any]) -> Any:
+        """The labels and the outputs of the rows that count."""
+        counted = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
+        return tf.nest.map_structure(lambda array: array[counted], (rows.host.labels, joined(outputs)))
+
+    def _batch_size(self, rows: Rows) -> int:
+        return min(_usual_batch_size(rows), 1 << (len(rows) - 1).bit_length())
+
+    def _calls(self, rows: Rows, batch_size: int) -> Iterator[tuple[Any, ...]]:
+        by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * values_per_row(self._objective.sample_outputs(rows)))
+        span = batch_size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
+        for start in range(0, len(rows), span):
+            stop = min(start + span, len(rows))
+            if rows.is_large:
+                yield rows.take(slice(start, stop)), tf.constant(np.int64(0)), tf.constant(np.int64(stop - start))
+            else:
+                yield rows.on(self._devices), tf.constant(np.int64(start)), tf.constant(np.int64(stop))
+
+    def _outputs(self, inputs: Any, step: tf.Tensor) -> Any:
+        return spread_outputs(self._objective, self._devices, self._lanes, inputs, step)
 
     def _function(self, rows: Rows, batch_size: int, without: tuple[str, ...]) -> Callable[..., Any]:
         """One trace serves any number of rows. It sums all the metrics but those named in `without`."""
@@ -89,7 +117,7 @@ class Evaluation:
 
         def score(batch: Batch, counted: tf.Tensor, sums: Any, index: tf.Tensor) -> tuple[Any, Any]:
             # Negative steps give an evaluation seeds that training never uses.
-            outputs = objective.outputs(batch.inputs, False, -1 - index)
+            outputs = self._outputs(batch.inputs, -1 - index)
             if has_labels:
                 total_loss = objective.total_loss(batch, outputs, counted)
                 sums = add_on_device(sums, objective.sums(batch, outputs, total_loss, counted, without))
@@ -117,17 +145,22 @@ class Evaluation:
             return run
         whole = tf.TensorSpec([], tf.int64)
         sums = tf.nest.map_structure(tf.TensorSpec.from_tensor, zeros)
-        score_batch = trace(score, rows.tensors.specs(batch_size), tf.TensorSpec([batch_size], tf.bool), sums, whole)
-        return trace(run, rows.tensors.specs(None), whole, whole)
+        score_batch = trace(score, rows.host.specs(batch_size), tf.TensorSpec([batch_size], tf.bool), sums, whole)
+        return trace(run, rows.host.specs(None), whole, whole)
+
+
+class _OnOneDevice(Evaluation):
+    def _outputs(self, inputs: Any, step: tf.Tensor) -> Any:
+        return self._objective.outputs(inputs, False, step)
 
 
 def _usual_batch_size(rows: Rows) -> int:
-    return min(_MOST_ROWS_PER_BATCH, max(1, _MOST_INPUTS_PER_BATCH // values_per_row(rows.tensors.inputs)))
+    return min(_MOST_ROWS_PER_BATCH, max(1, _MOST_INPUTS_PER_BATCH // values_per_row(rows.host.inputs)))
 
 
 def values_per_row(tensors: Any) -> int:
     return max(1, sum(math.prod(tensor.shape[1:]) for tensor in tf.nest.flatten(tensors)))
 
 
-def _joined(parts: list[Any]) -> Any:
-    return tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *parts)
+def joined(parts: list[Any], axis: int = 0) -> Any:
+    return tf.nest.map_structure(lambda *pieces: np.concatenate(pieces, axis), *parts)

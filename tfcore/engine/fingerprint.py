@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .variables import copies
+
 _COUNTERS = ("token", "shared_name", "debug_name")
 
 
@@ -23,7 +25,7 @@ def toolchain() -> str:
 def step_digests(traced: Any, variables: Mapping[str, tf.Variable]) -> dict[str, str]:
     """For a step whose graph marks the model's outputs and the loss with ops named `outputs` and `total_loss`."""
     graph = traced.graph.as_graph_def()
-    names = {id(variable.handle): name for name, variable in variables.items()}
+    names = {id(copy.handle): name for name, variable in variables.items() for copy in copies(variable)}
     leaves = {node.name: node.name for node in graph.node if node.op == "Placeholder"}
     for outside, inside in traced.graph.captures:
         if outside.dtype in (tf.resource, tf.variant):
@@ -38,7 +40,7 @@ def step_digests(traced: Any, variables: Mapping[str, tf.Variable]) -> dict[str,
 
 def moments(variables: Iterable[tf.Variable]) -> list[float]:
     """A summary of the values that, unlike a hash, survives another machine's rounding."""
-    values = [np.asarray(variable, np.float64) for variable in variables if variable.dtype.is_floating]
+    values = [np.asarray(variable.read_value(), np.float64) for variable in variables if variable.dtype.is_floating]
     return [float(np.nan_to_num(moment)) for value in values for moment in (value.sum(), np.square(value).sum())]
 
 

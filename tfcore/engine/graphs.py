@@ -1,11 +1,12 @@
 """Tracing users' code, and reading from the traced graph whether and how it can be compiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from ..errors import InputError
+from .variables import copies
 
 _STATELESS_TWINS = {
     "RandomUniform": "tf.random.stateless_uniform",
@@ -20,18 +21,19 @@ _STATELESS_TWINS = {
     "SampleDistortedBoundingBoxV2": "tf.image.stateless_sample_distorted_bounding_box",
     "RngReadAndSkip": "the tf.random.stateless_* functions",
 }
+_READS = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"}
 _DROPPED_BY_XLA = {"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"}
 _SHAPED_BY_DATA = {"Where", "Unique", "UniqueV2", "UniqueWithCounts", "DynamicPartition"}
 # Inside a loop, XLA's CPU backend runs these over ten times slower than TensorFlow's own kernels do.
 _SLOW_IN_XLA_ON_CPU = {"Conv", "Conv2D", "Conv3D", "Conv2DBackpropInput", "DepthwiseConv2dNative"}
 
 
-def trace(function: Callable[..., Any], *specs: Any) -> Any:
+def trace(function: Callable[..., Any], *specs: Any, compiled: bool = False) -> Any:
     """A concrete function. AutoGraph slows tracing severalfold, so only code that branches on a tensor gets it."""
     try:
-        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+        traced = tf.function(function, autograph=False, jit_compile=compiled or None).get_concrete_function(*specs)
     except tf.errors.OperatorNotAllowedInGraphError:
-        traced = tf.function(function).get_concrete_function(*specs)
+        traced = tf.function(function, jit_compile=compiled or None).get_concrete_function(*specs)
     _refuse_stateful_randomness(traced.graph.as_graph_def())
     return traced
 
@@ -47,6 +49,16 @@ def reason_to_avoid_xla(graph: tf.compat.v1.GraphDef, on_cpu: bool) -> str | Non
         if found:
             return reason.format(min(found))
     return None
+
+
+def written_variables(traced: Any, variables: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:
+    """Those that the function may assign to, which includes any that it hands to a loop or a branch."""
+    users = {id(outside): inside.consumers() for outside, inside in traced.graph.captures}
+    return {
+        name: variable
+        for name, variable in variables.items()
+        if any(op.type not in _READS for copy in copies(variable) for op in users.get(id(copy.handle), ()))
+    }
 
 
 def nodes(graph: tf.compat.v1.GraphDef) -> Iterator[Any]:

@@ -11,11 +11,10 @@ from .schedules import Schedule
 class Lanes:
     """For one model. `MemberLanes` has a value for each member where this has a single one."""
 
+    size = 1
+
     def variables(self) -> dict[str, tf.Variable]:
         return {}
-
-    def rows_each(self, batch_rows: int) -> int:
-        return batch_rows
 
     def rate(self, schedule: Schedule, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
         return schedule(step, steps)

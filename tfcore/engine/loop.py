@@ -1,6 +1,7 @@
 """Many training steps in one call, compiled in the way that suits them."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,12 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, first_line
-from .graphs import reason_to_avoid_xla, trace
-from .rows import Batch, Rows
+from .devices import Devices
+from .feeds import Block
+from .graphs import reason_to_avoid_xla, trace, written_variables
+from .rows import Batch
+from .split import SplitStep
 from .step import Outcome, Step
 
-# Row numbers go to the device a window of steps at a time. Its shape is fixed, so nothing is compiled twice.
-_ROWS_PER_WINDOW, _MOST_STEPS_PER_WINDOW = 2**18, 4096
 # XLA hands any gather from a large table to another thread, which costs a fifth of a small model's step.
 # So steps with little arithmetic (rows times weights) fetch their batches together.
 _LITTLE_WORK, _BYTES_PER_FETCH, _MOST_STEPS_PER_FETCH = 2**21, 2**20, 64
@@ -30,56 +32,81 @@ class Ending(NamedTuple):
 
 
 class Loop:
-    """The loop for one shape of data and one batch size. `mode` and `reason` say how it runs and why."""
+    """The loop for blocks of one shape. `mode` and `reason` say how it runs and why.
 
-    def __init__(self, step: Step, counter: tf.Variable, rows: Rows, batch_size: int, zeros: Any, mode: str) -> None:
-        self._step, self._counter, self._batch_size, self._zeros = step, counter, batch_size, zeros
+    `traced_step` is the step on a whole batch and one device, whatever the loop makes of it.
+    """
+
+    def __init__(self, step: Step, devices: Devices, block: Block, mode: str) -> None:
+        self._step, self._devices, self._counter, self._zeros = step, devices, step.state.counter, step.zeros
         self.variables = step.variables
-        self._fetch = 1
-        if batch_size * step.weight_count <= _LITTLE_WORK:
-            batch_bytes = batch_size * sum(array[:1].nbytes for array in tf.nest.flatten(rows.host))
-            self._fetch = min(max(1, _BYTES_PER_FETCH // batch_bytes), _MOST_STEPS_PER_FETCH)
-        self.window = self._fetch * max(1, min(_ROWS_PER_WINDOW // batch_size, _MOST_STEPS_PER_WINDOW) // self._fetch)
-        self._batch_specs = rows.tensors.specs(batch_size)
-        self.traced_step = self._trace_step(may_fail=mode == "eager")
+        self._window, self._batch_size = block.order.shape
+        self._batch_specs = block.tensors.specs(self._batch_size)
+        self._fetch = self._steps_per_fetch()
+        self.traced_step = devices.on_first(self._counter, lambda: self._trace_step(may_fail=mode == "eager"))
         self.mode, self.reason = mode, ""
-        self._may_leave_xla = mode == "auto"
+        self._may_leave_xla = mode == "auto" and not devices.is_tpu
         if mode == "auto":
-            reason = reason_to_avoid_xla(self.traced_step.graph.as_graph_def(), on_cpu="CPU" in counter.device)
+            reason = reason_to_avoid_xla(self.traced_step.graph.as_graph_def(), on_cpu=devices.kind == "CPU")
+            if reason and devices.is_tpu:
+                raise InputError(f"A TPU runs only what XLA compiles, but {reason}; change the model, or use mode xla.")
             self.mode, self.reason = ("graph", reason) if reason else ("xla", "")
-        self._run: Callable[..., Any] | None = None
+        self._compile(block)
 
-    def compile(self, rows: Rows) -> None:
+    def __call__(self, block: Block, sums: Any, stop: int, steps: int) -> tuple[Any, Ending]:
+        """Trains until step `stop` of `steps`, or a loss that is not finite, adding to `sums`."""
+        ending, *flat_sums = self._call(self.arguments(block, sums, stop, steps))
+        return tf.nest.pack_sequence_as(sums, flat_sums), Ending(*ending.numpy().tolist())
+
+    def arguments(self, block: Block, sums: Any, stop: int, steps: int) -> list[tf.Tensor]:
+        """Of `function`. Few and flat, because each tensor and each level of nesting adds to the cost of a call."""
+        limits = tf.convert_to_tensor(np.array([stop, steps], np.int64))
+        return [block.order, limits, *tf.nest.flatten((block.tensors, sums))]
+
+    def _call(self, arguments: list[tf.Tensor]) -> list[tf.Tensor]:
+        with self._devices.workers.watched(), self._devices.holding():
+            return self._run(*arguments)
+
+    def _compile(self, block: Block) -> None:
         """Compiles by running no steps. Only the compiler knows every op that it rejects."""
-        if self._run is not None:
-            return
+        split, is_xla = self._split_step(), self.mode == "xla"
         if self.mode == "eager":
-            self._run = functools.partial(self._steps, self._step)
+            self._run: Callable[..., Any] = functools.partial(self._steps, split or self._step, split)
             return
-        steps = functools.partial(self._steps, self.traced_step)
-        arguments = self._arguments(rows, tf.zeros([self.window, self._batch_size], tf.int64), self._zeros, 0, 1)
+        arguments = self.arguments(block, self._zeros, 0, 1)
+        steps = functools.partial(self._steps, split or self.traced_step, split)
+        self.function = tf.function(steps, autograph=False, jit_compile=is_xla and not self._devices.is_replicated)
         try:
-            run = tf.function(steps, autograph=False, jit_compile=self.mode == "xla").get_concrete_function(*arguments)
-            run(*arguments)
-            self._run = run
+            with self._devices.holding():
+                self._run = self.function.get_concrete_function(*arguments)
+            if split:
+                split.compile()
+            self._call(arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError) as error:
-            if self.mode != "xla":
+            if not is_xla:
                 raise
             reason = f"XLA cannot compile this step ({_rejected_op(error)})"
             if not self._may_leave_xla:
-                raise InputError(f"{reason}; use mode auto or graph.") from error
+                fix = "change the model for a TPU" if self._devices.is_tpu else "use mode auto or graph"
+                raise InputError(f"{reason}; {fix}.") from error
             self.mode, self.reason = "graph", reason
-            self.compile(rows)
+            self._compile(block)
 
-    def __call__(self, rows: Rows, order: tf.Tensor, sums: Any, stop: int, steps: int) -> tuple[Any, Ending]:
-        """Trains until step `stop` of `steps`, or a loss that is not finite, adding to `sums`."""
-        assert self._run is not None
-        ending, *flat_sums = self._run(*self._arguments(rows, order, sums, stop, steps))
-        return tf.nest.pack_sequence_as(sums, flat_sums), Ending(*ending.numpy().tolist())
+    def _split_step(self) -> SplitStep | None:
+        parts = self._step.method.accumulate
+        if parts == 1 and not self._devices.is_replicated:
+            return None
+        state = {n: v for n, v in self.variables.items() if n.startswith("model/") and not v.trainable}
+        written = written_variables(self.traced_step, state) if self.traced_step else state
+        self._devices.refuse_unmergeable(written)
+        return SplitStep(self._step, self._devices, parts, written, self.mode)
 
-    def _arguments(self, rows: Rows, order: tf.Tensor, sums: Any, stop: int, steps: int) -> list[tf.Tensor]:
-        """Few and flat, because each tensor and each level of nesting adds to the cost of a call."""
-        return [order, tf.convert_to_tensor(np.array([stop, steps], np.int64)), *tf.nest.flatten((rows.tensors, sums))]
+    def _steps_per_fetch(self) -> int:
+        if self._batch_size * self._step.weight_count > _LITTLE_WORK:
+            return 1
+        sizes = [(math.prod(spec.shape), spec.dtype.size) for spec in tf.nest.flatten(self._batch_specs)]
+        most = min(_BYTES_PER_FETCH // sum(values * size for values, size in sizes), _MOST_STEPS_PER_FETCH)
+        return max((steps for steps in range(1, most + 1) if self._window % steps == 0), default=1)
 
     def _trace_step(self, may_fail: bool) -> Any:
         whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self._zeros)
@@ -93,7 +120,9 @@ class Loop:
         self._step.refuse_strays(traced.variables)
         return traced
 
-    def _steps(self, step: Callable[..., Outcome], order: tf.Tensor, limits: tf.Tensor, *flat: tf.Tensor) -> list[Any]:
+    def _steps(
+        self, step: Callable[..., Outcome], split: SplitStep | None, order: tf.Tensor, limits: tf.Tensor, *flat: Any
+    ) -> list[Any]:
         data, sums = tf.nest.pack_sequence_as((self._batch_specs, self._zeros), flat)
         stop, steps = tf.unstack(limits)
 
@@ -102,9 +131,9 @@ class Loop:
 
         def advance(done: tf.Tensor, outcome: Outcome) -> Any:
             if self._fetch == 1:
-                return take_step(data.take(tf.gather(order, done % self.window)), done, outcome)
+                return take_step(data.take(tf.gather(order, done % self._window)), done, outcome)
             first = done - done % self._fetch
-            fetched = data.take(tf.slice(order, [first % self.window, 0], np.array([self._fetch, self._batch_size])))
+            fetched = data.take(tf.slice(order, [first % self._window, 0], np.array([self._fetch, self._batch_size])))
 
             def advance_in_fetch(done: tf.Tensor, outcome: Outcome) -> Any:
                 return take_step(tf.nest.map_structure(lambda part: part[done - first], fetched), done, outcome)
@@ -116,7 +145,7 @@ class Loop:
         self._counter.assign(done)
         is_finite = tf.cast(self._step.weights_are_finite(), tf.float32)
         ending = Ending(last.total_loss, last.learning_rate, last.gradient_norm, is_finite)
-        return [tf.stack(list(ending)), *tf.nest.flatten(last.sums)]
+        return [tf.stack(list(ending)), *tf.nest.flatten(split.close(sums, last.sums) if split else last.sums)]
 
 
 def _repeat(advance: Callable[..., Any], end: tf.Tensor, done: tf.Tensor, outcome: Outcome) -> Any:

@@ -112,9 +112,9 @@ class Objective:
         self._sample_outputs[rows.layout] = outputs
 
     def trial_batch(self, rows: Rows) -> Batch:
-        if tf.is_tensor(rows.tensors.weights) and rows.tensors.weights.shape.rank > 1:
+        if rows.weights is not None and rows.weights.ndim > 1:
             raise InputError("The weights must be one number per row; only a MemberTrainer takes columns of them.")
-        return rows.tensors.take(rows.extreme_rows())
+        return rows.take(rows.extreme_rows())
 
     def check_labels(self, rows: Rows, outputs: Any) -> None:
         for check in dict.fromkeys([self.loss.check, *(metric.check for metric in self.metrics.values())]):

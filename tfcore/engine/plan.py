@@ -1,12 +1,13 @@
 """One call of `Trainer.train`: what it trains on, how far, and where it pauses."""
 
+import contextlib
 import dataclasses
 import weakref
 from typing import Protocol
 
+from .feeds import RowsFeed, StreamFeed
 from .intervals import next_multiple
 from .loop import Loop
-from .rows import Rows
 
 
 class Keeper(Protocol):
@@ -16,15 +17,15 @@ class Keeper(Protocol):
 
     def before_training(self, plan: "Plan", loop: Loop) -> None: ...
 
-    def before_call(self, step: int) -> None: ...
+    def calling(self, step: int) -> contextlib.AbstractContextManager[bool]:
+        """Encloses each call of the loop. It gives True if that call is to take a single step."""
 
     def after_training(self) -> None: ...
 
 
 @dataclasses.dataclass
 class Plan:
-    rows: Rows
-    batch_size: int
+    feed: RowsFeed | StreamFeed
     steps: int
     intervals: list[int]
     keeper: Keeper | None

@@ -1,4 +1,4 @@
-"""Examples, checked on the host and then held on the device."""
+"""Examples, checked on the host and then, if they are not too large, held on the device."""
 
 import functools
 import hashlib
@@ -10,10 +10,13 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError
+from .devices import Devices
 from .nests import by_path
 
 # Wider inputs are sequences or images, where one range serves every column.
 _MOST_PROBED_COLUMNS = 64
+# Larger rows are neither copied nor moved whole. They go to the device in blocks.
+_MOST_BYTES_ON_DEVICE, BYTES_PER_BLOCK = 2**30, 2**24
 
 
 class Batch(NamedTuple):
@@ -31,7 +34,11 @@ class Batch(NamedTuple):
         return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), self)
 
     def specs(self, rows: int | None) -> "Batch":
-        return tf.nest.map_structure(lambda tensor: tf.TensorSpec([rows, *tensor.shape[1:]], tensor.dtype), self)
+        def spec(part: Any) -> tf.TensorSpec:
+            is_text = isinstance(part, np.ndarray) and part.dtype.kind in "OSU"
+            return tf.TensorSpec([rows, *part.shape[1:]], tf.string if is_text else part.dtype)
+
+        return tf.nest.map_structure(spec, self)
 
 
 class Rows:
@@ -47,10 +54,28 @@ class Rows:
             () if labels is None else _checked_arrays(labels, "labels"),
             () if weights is None else _checked_weights(weights),
         )
-        self._length = _common_length(host)
-        self.tensors: Batch = tf.nest.map_structure(tf.constant, host)
+        self._adopt(host)
+        if not self.is_large:
+            self.host: Batch = tf.nest.map_structure(np.asarray, self.tensors)  # They share their memory.
+
+    @classmethod
+    def piece(cls, host: Batch) -> "Rows":
+        """Some of a dataset's rows, whose types are right already. They are not copied, and may all have weight 0."""
+        rows = cls.__new__(cls)
+        rows._adopt(host)
+        if rows.weights is not None and (rows.weights.ndim > 1 or (rows.weights < 0).any()):
+            raise InputError("The weights must be one number per row, and none negative.")
+        if not np.isfinite(rows.bounds).all():
+            for name, array in by_path(host).items():
+                _checked_arrays(array, name)
+        return rows
+
+    def _adopt(self, host: Batch) -> None:
+        self.host, self._length, self._placed = host, _common_length(host), dict[str, Batch]()
         self.has_labels = bool(tf.nest.flatten(host.labels))
-        self.layout = repr(self.tensors.specs(None))
+        self.layout = repr(host.specs(None))
+        self.nbytes = sum(array.nbytes for array in tf.nest.flatten(host))
+        self.is_large = self.nbytes > _MOST_BYTES_ON_DEVICE
 
     @classmethod
     def of(cls, data: Any) -> "Rows":
@@ -58,16 +83,40 @@ class Rows:
         rows = cls(*data) if isinstance(data, tuple | list) and len(data) in (2, 3) else data
         if not isinstance(rows, cls) or not rows.has_labels:
             found = "has no labels" if isinstance(rows, cls) else f"is a {type(data).__name__}"
-            raise InputError(f"The data {found}; it must be (inputs, labels) or (inputs, labels, weights).")
+            raise InputError(f"The data {found}; it must be (inputs, labels), (inputs, labels, weights) or a dataset.")
         return rows
 
     def __len__(self) -> int:
         return self._length
 
+    @property
+    def weights(self) -> np.ndarray | None:
+        return self.host.weights if isinstance(self.host.weights, np.ndarray) else None
+
     @functools.cached_property
-    def host(self) -> Batch:
-        """The same values as NumPy arrays. On a CPU they share the tensors' memory."""
-        return tf.nest.map_structure(np.asarray, self.tensors)
+    def tensors(self) -> Batch:
+        return self.take(slice(None))
+
+    def on(self, devices: Devices) -> Batch:
+        if devices.holder not in self._placed:
+            self._placed[devices.holder] = devices.placed(self.tensors)
+        return self._placed[devices.holder]
+
+    def take(self, rows: Any) -> Batch:
+        """Copies of those rows, as tensors on the host."""
+        with tf.device("CPU"):
+            return tf.nest.map_structure(lambda array: tf.constant(array[rows]), self.host)
+
+    @functools.cached_property
+    def bounds(self) -> np.ndarray:
+        """The greatest value of every column, and the least one negated."""
+        parts = [np.zeros(0)]
+        for array in tf.nest.flatten(self.host):
+            table = array.reshape(len(self), -1)
+            if array.dtype.kind in "iuf":
+                columns = table.T if table.shape[1] <= _MOST_PROBED_COLUMNS else [table]
+                parts += [np.array([column.max(), -float(column.min())], float) for column in columns]
+        return np.concatenate(parts)
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
@@ -84,6 +133,13 @@ class Rows:
             elif array.dtype.kind in "iuf":
                 rows.update([table.min(axis=1).argmin(), table.max(axis=1).argmax()])
         return sorted(map(int, rows))
+
+
+def stored_type(dtype: np.dtype, is_ids: bool) -> np.dtype:
+    """Narrow inputs stay narrow. int32 is kept on the host by a GPU, and ops on class ids want int64."""
+    if dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize < 4 and not is_ids):
+        return dtype.newbyteorder("=")
+    return np.dtype(np.int64 if dtype.kind in "iu" else np.float32)
 
 
 def _checked_arrays(value: Any, name: str) -> Any:
@@ -103,12 +159,8 @@ def _checked_arrays(value: Any, name: str) -> Any:
         return array
     if array.dtype == object and all(isinstance(cell, numbers.Integral) for cell in array.flat):
         return array.astype(np.int64)
-    if array.dtype.kind == "b":
-        return array
-    if array.dtype.kind in "iu":
-        # Narrow inputs stay narrow. int32 is kept on the host by a GPU, and ops on class ids want int64.
-        is_compact = array.itemsize < 4 and not (name == "labels" and array.ndim == 1)
-        return array.astype(array.dtype.newbyteorder("=") if is_compact else np.int64, copy=False)
+    if array.dtype.kind in "biu":
+        return array.astype(stored_type(array.dtype, is_ids=name == "labels" and array.ndim == 1), copy=False)
     return _finite_floats(array, name)
 
 
@@ -118,9 +170,8 @@ def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:
             floats = array.astype(np.float32, copy=False, casting="unsafe" if array.dtype == object else "same_kind")
     except (TypeError, ValueError):
         raise InputError(f"The {name} are neither all real numbers nor all text; convert them first.") from None
-    finite = np.isfinite(floats)
-    if not finite.all():
-        at = np.unravel_index(finite.argmin(), finite.shape)
+    if floats.size and not np.isfinite([floats.min(), floats.max()]).all():
+        at = np.unravel_index(np.isfinite(floats).argmin(), floats.shape)
         raise InputError(f"Row {at[0]} of the {name} holds {array[at]}, not a finite float32; fill or drop that row.")
     return floats
 

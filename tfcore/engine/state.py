@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .devices import Devices
 from .lanes import Lanes
 from .variables import assign, named_variables, refuse_other_shapes
 
 
 class State:
-    def __init__(self, model: tf.Module, slot_names: tuple[str, ...], lanes: Lanes) -> None:
-        self.counter = tf.Variable(0, trainable=False, dtype=tf.int64)
-        self._model, self._slot_names, self.lanes = model, slot_names, lanes
+    def __init__(self, model: tf.Module, slot_names: tuple[str, ...], lanes: Lanes, devices: Devices) -> None:
+        with devices.scope():
+            self.counter = tf.Variable(0, trainable=False, dtype=tf.int64)
+        self._model, self._slot_names, self.lanes, self._devices = model, slot_names, lanes, devices
         self._slots: dict[Any, list[tf.Variable]] = {}
         # Stored values wait here for a model that makes its variables on its first call.
         self._waiting: Mapping[str, np.ndarray] = {}
@@ -22,7 +24,8 @@ class State:
 
     def slots(self, variable: tf.Variable) -> list[tf.Variable]:
         if variable.ref() not in self._slots:
-            self._slots[variable.ref()] = [tf.Variable(tf.zeros_like(variable), False) for _ in self._slot_names]
+            with self._devices.scope():
+                self._slots[variable.ref()] = [tf.Variable(tf.zeros_like(variable), False) for _ in self._slot_names]
         return self._slots[variable.ref()]
 
     def variables(self) -> dict[str, tf.Variable]:

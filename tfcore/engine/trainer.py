@@ -1,11 +1,11 @@
 """The Trainer: a model, a loss and an optimizer behind one compiled loop."""
 
-import functools
+import contextlib
 import math
 import time
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,10 @@ import tqdm
 
 from ..errors import Diverged, InputError, require_callable, require_choice, require_range, require_whole
 from . import fingerprint
+from .devices import Devices
 from .evaluation import Evaluation
-from .intervals import count_steps, default_interval, next_multiple
+from .feeds import Block, RowsFeed, StreamFeed, stream_state
+from .intervals import default_interval, next_multiple
 from .lanes import Lanes
 from .loop import Ending, Loop
 from .losses import Loss, cross_entropy
@@ -24,12 +26,15 @@ from .objective import Objective, misfit
 from .optimizers import Optimizer
 from .order import Order
 from .plan import Keeper, Plan
+from .precision import PRECISIONS
 from .programs import Programs
 from .progress import Progress
 from .rows import Rows
 from .scores import Scores
 from .state import State
-from .variables import seeded
+from .step import Method
+from .streams import Stream
+from .variables import seeded, unmirrored
 
 
 class Trainer:
@@ -45,6 +50,9 @@ class Trainer:
       reduction: whether the gradient is of the batch's "mean" loss or its "sum".
       seed: decides the initial weights, the order of the rows and the model's random draws.
       mode: "xla", "graph", "eager" (to debug), or "auto" to choose from the model's ops and the device.
+      strategy: any `tf.distribute` strategy that trains in step. The default is that of the enclosing scope.
+      precision: "bfloat16" computes training's matrix products and convolutions in that type.
+      accumulate: each replica takes its share of a batch in this many parts, to need less memory.
     """
 
     _OBJECTIVE, _EVALUATION, _SCORES = Objective, Evaluation, Scores
@@ -60,9 +68,14 @@ class Trainer:
         reduction: str = "mean",
         seed: int = 0,
         mode: str = "auto",
+        strategy: tf.distribute.Strategy | None = None,
+        precision: str = "float32",
+        accumulate: int = 1,
     ) -> None:
         require_choice("reduction", reduction, ("mean", "sum"))
         require_choice("mode", mode, ("auto", "xla", "graph", "eager"))
+        require_choice("precision", precision, PRECISIONS)
+        require_whole("accumulate", accumulate)
         require_whole("seed", seed, least=0)
         require_range("seed", seed, below=2**31)
         if not isinstance(optimizer, Optimizer):
@@ -70,14 +83,23 @@ class Trainer:
         if loss is not None:
             require_callable("The loss", loss, "labels", "outputs")
         self.optimizer, self.seed = optimizer, int(seed)
-        self._source, self._reduction = model, reduction
-        self.model = self._build_model()
+        self._source, self._method = model, Method(optimizer, reduction, precision, int(accumulate))
+        self.devices = Devices(strategy)
+        if mode == "eager" and precision != "float32":
+            raise InputError("bfloat16 needs a traced step; debug in float32, or use another mode.")
+        if mode in ("eager", "graph") and self.devices.is_tpu:
+            raise InputError(f"A TPU runs only what XLA compiles; use mode auto, not {mode}.")
+        with self.devices.scope():
+            self.model = self._build_model()
+            self._lanes = self._make_lanes()
         self.initial_moments = fingerprint.moments(self.model.variables)
         loss = cross_entropy() if loss is None else loss if isinstance(loss, Loss) else Loss(loss)
         self._objective = self._OBJECTIVE(self.model, encode, loss, metrics, self.seed)
-        self._lanes = self._make_lanes()
-        self._state, self._progress = State(self.model, optimizer.slots, self._lanes), Progress()
-        self._programs = Programs(self._objective, optimizer, reduction, self._state, mode, self._EVALUATION)
+        self._state, self._progress = State(self.model, optimizer.slots, self._lanes, self.devices), Progress()
+        self._programs = Programs(self._objective, self._method, self._state, self.devices, mode, self._EVALUATION)
+        # The dataset in use, or the stored place in one, for the `train` call that reaches that step.
+        self._stream_feed: StreamFeed | None = None
+        self._stored_place: dict[str, np.ndarray] = {}
         self.mode, self.mode_reason = mode, ""
         self.compile_seconds = 0.0
         self.diverged: Diverged | None = None
@@ -97,7 +119,7 @@ class Trainer:
         self,
         data: Any,
         *,
-        batch_size: int,
+        batch_size: int | None = None,
         steps: int | None = None,
         epochs: float | None = None,
         every: int | Sequence[int] | None = None,
@@ -106,15 +128,18 @@ class Trainer:
         """Checks and compiles, then returns an iterator that trains until `self.step` reaches `steps`.
 
         It yields the scores of the batches since the last yield: at each multiple of `every` (or of any of several
-        intervals) and at the end. `data` is `(inputs, labels)`, `(inputs, labels, weights)` or `Rows`.
+        intervals) and at the end. `data` is `(inputs, labels)`, `(inputs, labels, weights)` or `Rows`; or a
+        `tf.data.Dataset` of such tuples, or a function from the number of an epoch to one.
         """
-        rows = Rows.of(data)
-        require_whole("batch_size", batch_size)
-        steps = count_steps(len(rows), batch_size, steps, epochs)
+        feed = self._feed(data, batch_size)
+        steps = feed.count_steps(steps, epochs)
         intervals = [default_interval(steps)] if every is None else np.atleast_1d(every).tolist()
         for interval in intervals:
             require_whole("every", interval)
-        plan = Plan(rows, int(batch_size), steps, intervals, self.keeper)
+        if self.step <= steps:
+            self._take_up(feed)
+        plan = Plan(feed, steps, intervals, self.keeper)
+        self.devices.workers.require_alike(lambda: self._shared_choices(plan))
         reports = self._reports(plan, self._prepare(plan), progress_bar)
         if self.step < steps:
             message = "Nothing was trained: iterate over what train() returns, as in `for scores in ...`."
@@ -123,15 +148,14 @@ class Trainer:
 
     def evaluate(self, data: Any, *, batch_size: int | None = None) -> Scores:
         """Scores every row once and changes no state."""
-        rows = Rows.of(data)
-        with self._programs.evaluation(rows) as evaluation:
-            return self._SCORES(self.step, evaluation.evaluate(rows, batch_size))
+        with self._evaluating(Stream(data, None) if Stream.takes(data) else Rows.of(data)) as (evaluation, pieces):
+            return self._SCORES(self.step, evaluation.evaluate(pieces, batch_size))
 
     def predict(self, inputs: Any, *, batch_size: int | None = None) -> Any:
         """The model's outputs for each row, as NumPy arrays."""
-        rows = Rows(inputs)
-        with self._programs.evaluation(rows) as evaluation:
-            return evaluation.predict(rows, batch_size)
+        source = Stream(inputs, None, labelled=False) if Stream.takes(inputs) else Rows(inputs)
+        with self._evaluating(source) as (evaluation, pieces):
+            return evaluation.predict(pieces, batch_size)
 
     def forward(self, sample: Rows) -> Callable[[Any], Any]:
         """`predict` as TensorFlow ops, for a SavedModel. It takes any number of float32 rows shaped like `sample`'s."""
@@ -148,18 +172,21 @@ class Trainer:
             "weight_decay": self.optimizer.weight_decay,
             "clip_norm": self.optimizer.clip_norm,
             "loss": self._objective.loss.name,
-            "reduction": self._reduction,
+            "reduction": self._method.reduction,
+            "precision": None if self._method.precision == "float32" else self._method.precision,
         }
 
     def starts_alike(self) -> bool:
         """Whether the seed decides the initial weights. It does not for a ready module or an unseeded generator."""
         if isinstance(self._source, tf.Module):
             return False
-        return fingerprint.moments(self._build_model().variables) == self.initial_moments
+        with unmirrored():
+            return fingerprint.moments(self._build_model().variables) == self.initial_moments
 
     def state(self) -> dict[str, np.ndarray]:
         """All that training needs in order to go on exactly, as copies. `restore` takes it back."""
-        return {"step": np.array(self.step)} | self._progress.state() | self._state.values()
+        place = self._stream_feed.state(self.step) if self._stream_feed else self._stored_place
+        return {"step": np.array(self.step)} | place | self._progress.state() | self._state.values()
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         if self.keeper:
@@ -167,6 +194,7 @@ class Trainer:
         self._state.restore(state, ("model/", "optimizer/"))
         self._state.counter.assign(state["step"])
         self._progress.restore(state)
+        self._stream_feed, self._stored_place = None, stream_state(state)
         self.diverged = None
 
     def restore_weights(self, state: Mapping[str, np.ndarray]) -> None:
@@ -179,19 +207,42 @@ class Trainer:
     def _make_lanes(self) -> Lanes:
         return Lanes()
 
-    def _rows_per_step(self, plan: Plan) -> int:
-        return plan.batch_size
+    def _order(self, rows: Rows, batch_size: int) -> Any:
+        return Order(len(rows), batch_size, self.seed)
 
-    def _order(self, plan: Plan) -> Any:
-        return Order(len(plan.rows), plan.batch_size, self.seed)
+    def _feed(self, data: Any, batch_size: Any) -> RowsFeed | StreamFeed:
+        if Stream.takes(data):
+            feed = self._stream_feed
+            if feed and feed.stream.source is data and feed.stream.batch_size == batch_size:
+                return feed
+            return StreamFeed(Stream(data, batch_size), self._lanes.size, self.devices, self.step)
+        rows = Rows.of(data)
+        require_whole("batch_size", batch_size)
+        return RowsFeed(rows, int(batch_size), self._lanes.size, self._order(rows, int(batch_size)), self.devices)
+
+    def _take_up(self, feed: RowsFeed | StreamFeed) -> None:
+        self._stream_feed, place, self._stored_place = None, self._stored_place, {}
+        if isinstance(feed, StreamFeed):
+            feed.restore(place, self.step)
+            self._stream_feed = feed
+
+    def _shared_choices(self, plan: Plan) -> dict[str, Any]:
+        shapes = {name: variable.shape.as_list() for name, variable in self._state.variables().items()}
+        own = {"step": self.step, "steps": plan.steps, "batch_size": plan.feed.batch_size, "variables": shapes}
+        return self.settings() | own | {"accumulate": self._method.accumulate} | plan.feed.sample.digests
+
+    @contextlib.contextmanager
+    def _evaluating(self, source: Rows | Stream) -> Iterator[tuple[Evaluation, Iterable[Rows]]]:
+        with self._programs.evaluation(source if isinstance(source, Rows) else source.sample) as evaluation:
+            yield evaluation, [source] if isinstance(source, Rows) else map(self._programs.tried, source.pieces())
 
     def _prepare(self, plan: Plan) -> Loop:
-        started = time.perf_counter()
-        loop = self._programs.loop(plan.rows, self._rows_per_step(plan))
+        started, feed = time.perf_counter(), plan.feed
+        loop = self._programs.loop(feed.sample, feed.blank())
         self.compile_seconds += time.perf_counter() - started
         self.mode, self.mode_reason = loop.mode, loop.reason
         self._state.finish_restoring()
-        self._progress.begin(self._objective.zero_sums(plan.rows))
+        self._progress.begin(self._objective.zero_sums(feed.sample))
         if plan.keeper:
             plan.keeper.before_training(plan, loop)
         return loop
@@ -199,24 +250,31 @@ class Trainer:
     def _reports(self, plan: Plan, loop: Loop, progress_bar: bool) -> Iterator[Scores]:
         if plan.reminder:
             plan.reminder.detach()
-        progress, order = self._progress, self._order(plan)
-        window = functools.lru_cache(1)(lambda first, steps: tf.constant(order.batches(first, steps)))
+        progress, feed, checked = self._progress, plan.feed, None
         hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
         with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
             while (step := self._checked_step(plan)) < plan.steps:
                 if self._programs.are_stale():
-                    loop = self._prepare(plan)
-                if plan.keeper:
-                    plan.keeper.before_call(step)
-                report_at, window_end = plan.next_report(step), next_multiple(step, loop.window)
-                stop = min(report_at, plan.next_checkpoint(step), window_end, step + progress.steps_per_call)
-                started = time.perf_counter()
-                sums, ending = self._call(loop, plan, window(window_end - loop.window, loop.window), stop)
-                progress.add_call(sums, stop - step, time.perf_counter() - started)
+                    loop, checked = self._prepare(plan), None
+                with plan.keeper.calling(step) if plan.keeper else contextlib.nullcontext(False) as is_single:
+                    started = time.perf_counter()
+                    block = feed.block(step)
+                    waited = time.perf_counter() - started
+                    if isinstance(feed, StreamFeed) and block is not checked:
+                        loop, checked = self._programs.stream_loop(block, feed.batches_before(block)), block
+                    fixed = plan.next_report(step), next_multiple(step, feed.window)
+                    most = 1 if is_single else progress.steps_per_call
+                    # Each worker has its own clock, but all must end their calls together.
+                    stops = self.devices.workers.gathered(
+                        min(*fixed, plan.next_checkpoint(step), block.stop, step + most)
+                    )
+                    stop, started = min(stops), time.perf_counter() - waited
+                    sums, ending = self._call(loop, plan, block, stop)
+                    progress.add_call(sums, stop - step, time.perf_counter() - started)
                 bar.update(stop - step)
-                if stop in (report_at, window_end):
+                if stop in fixed:
                     progress.move_to_host()
-                if stop == report_at:
+                if stop == fixed[0]:
                     yield self._scores(stop, ending)
         if plan.keeper:
             plan.keeper.after_training()
@@ -228,9 +286,9 @@ class Trainer:
             raise InputError("Call train() and iterate over it inside the run's `with` block.")
         return self.step
 
-    def _call(self, loop: Loop, plan: Plan, order: tf.Tensor, stop: int) -> tuple[Any, Ending]:
+    def _call(self, loop: Loop, plan: Plan, block: Block, stop: int) -> tuple[Any, Ending]:
         try:
-            sums, ending = loop(plan.rows, order, self._progress.carried, stop, plan.steps)
+            sums, ending = loop(block, self._progress.carried, stop, plan.steps)
         except tf.errors.InvalidArgumentError as error:
             raise misfit(error) from error
         loss = ending.total_loss

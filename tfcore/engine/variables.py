@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import default_variable_creator_v2
 
 from ..errors import InputError
 
@@ -24,6 +25,19 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+def unmirrored() -> contextlib.AbstractContextManager[None]:
+    """For variables of this process alone, even inside a strategy's scope, where making one waits for all workers."""
+    return tf.variable_creator_scope(lambda _, **options: default_variable_creator_v2(None, **options))
+
+
+def copies(variable: tf.Variable) -> tuple[tf.Variable, ...]:
+    """One for each of this process's replicas that has its own."""
+    strategy = getattr(variable, "distribute_strategy", None)
+    own = strategy.experimental_local_results(variable) if strategy else (variable,)
+    # A CentralStorageStrategy wraps its one variable.
+    return tuple(copy.get() if hasattr(copy, "get") else copy for copy in own)
 
 
 def named_variables(module: tf.Module) -> dict[str, tf.Variable]:

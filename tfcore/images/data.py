@@ -2,9 +2,11 @@
 
 import dataclasses
 import os
+import re
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from .idx import idx_paths, read_idx
 
 _TEST_SHARE = 0.2
 _NPZ_LAYOUTS = [("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y"), ("images", "labels")]
+_SHARD = re.compile(r"[^.].*\.(tfrecords?|tfrec|record)([-_.].*)?", re.IGNORECASE)
+# A first shuffle this far from the classes' shares, beyond chance, means that the records are sorted.
+_MOST_IMBALANCE = 0.25
 Split = tuple[np.ndarray, np.ndarray]
 
 
@@ -22,23 +27,34 @@ class Images:
     """`train` and `test` are `(pixels, class ids)`, with pixels `[rows, height, width, channels]` as they were stored.
 
     Flat rows stay `[rows, features]`. Dividing by `brightest`, the largest training value, scales pixels to 0..1.
+    Of TFRecord files, `train` and `test` are functions from an epoch's number to a dataset of such pairs.
     """
 
-    train: Split
-    test: Split
+    train: Any
+    test: Any
     classes: int
     brightest: float
 
     @property
+    def is_streamed(self) -> bool:
+        return callable(self.train)
+
+    @property
     def shape(self) -> tuple[int, ...]:
-        return self.train[0].shape[1:]
+        return self.train.layout.shape if self.is_streamed else self.train[0].shape[1:]
+
+    @property
+    def training_rows(self) -> int:
+        return len(self.train if self.is_streamed else self.train[1])
 
 
 def load_images(source: str | os.PathLike[str] = "digits") -> Images:
-    """`source` is "digits", "mnist", "fashion-mnist", a folder of IDX files, or an `.npz` file."""
+    """`source` is "digits", "mnist", "fashion-mnist", an `.npz` file, or a folder of IDX or TFRecord files."""
+    if shards := shard_paths(source):
+        return _streamed(*shards, str(source))
     arrays = _read(source)
     train = _checked(arrays["x_train"], arrays["y_train"], f"{source}: the training")
-    classes = _count_classes(train[1], source)
+    classes = _count_classes(np.unique(train[1]), source, train[1])
     if "x_test" not in arrays:
         train, test = _split(train, source)
     else:
@@ -54,11 +70,58 @@ def load_images(source: str | os.PathLike[str] = "digits") -> Images:
             f"{source}: the test labels hold {test[1][unseen.argmax()]} in row {unseen.argmax()}, but the training "
             f"classes run from {train[1].min()} to {classes - 1}; number both alike, or drop that row."
         )
-    return Images(train, test, classes, max(float(train[0].max()), -float(train[0].min())) or 1.0)
+    return Images(train, test, classes, _brightest(train[0]))
 
 
 def is_named(source: str | os.PathLike[str]) -> bool:
     return source == "digits" or source in SOURCES
+
+
+def shard_paths(source: str | os.PathLike[str]) -> tuple[tuple[Path, ...], tuple[Path, ...]] | None:
+    """The training and the test files, if `source` is a TFRecord file or a folder that has some."""
+    path = Path(source).expanduser()
+    if not source or is_named(source) or not path.exists():
+        return None
+    found = sorted(p for p in (path.iterdir() if path.is_dir() else [path]) if _SHARD.fullmatch(p.name) and p.is_file())
+
+    def named(word: str) -> tuple[Path, ...]:
+        return tuple(p for p in found if path.is_dir() and re.search(f"(?<![a-z]){word}(?![a-z])", p.name.lower()))
+
+    train, test = named("train(ing)?"), named("test(ing)?") or named("(val|valid|validation|eval)")
+    if both := set(train) & set(test):
+        raise InputError(f"{min(both)} is named both for training and for testing; keep one of those words.")
+    if not train and test:
+        return (), test
+    return (train or tuple(found), test) if found else None
+
+
+def _streamed(train_paths: tuple[Path, ...], test_paths: tuple[Path, ...], source: str) -> Images:
+    from .shards import Shards  # It loads TensorFlow.
+
+    if not train_paths:
+        raise InputError(f'{source} has no training shards; put "train" in their names.')
+    train = Shards(train_paths, source, is_training=True, held_out=None if test_paths else False)
+    test = Shards(test_paths or train_paths, source, held_out=None if test_paths else True)
+    if train.layout != test.layout:
+        raise InputError(f"{source}: the training and test records differ in shape, type or keys; write both alike.")
+    present, counts, early, _ = train.scan
+    if present[0] < 0:
+        raise InputError(f"{source}: the training labels hold {present[0]}; class ids are whole numbers from 0.")
+    classes = _count_classes(present, source, None)
+    if len(unseen := np.setdiff1d(test.scan.classes, present)):
+        raise InputError(
+            f"{source}: the test labels hold {unseen[0]}, and the training labels do not; number both alike."
+        )
+    shares = counts / counts.sum()
+    if abs(early / early.sum() - shares).sum() / 2 > _MOST_IMBALANCE + np.sqrt(shares / early.sum()).sum() / 2:
+        raise InputError(
+            f"{source}: the records are sorted by class, too far for a stream to mix; write them shuffled."
+        )
+    return Images(train, test, classes, _brightest(train.first_images()))
+
+
+def _brightest(pixels: np.ndarray) -> float:
+    return max(float(pixels.max()), -float(pixels.min())) or 1.0
 
 
 def _read(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
@@ -109,16 +172,16 @@ def _checked(pixels: np.ndarray, labels: np.ndarray, which: str) -> Split:
     return pixels[..., None] if pixels.ndim == 3 else pixels, labels.astype(np.int64)
 
 
-def _count_classes(labels: np.ndarray, source: object) -> int:
+def _count_classes(present: np.ndarray, source: object, labels: np.ndarray | None) -> int:
     """A gap in the ids most often means a stray value such as 255, which would silently add empty classes."""
-    present = np.unique(labels)
     if len(present) < 2:
         raise InputError(f"{source}: every training label is {present[0]}; a classifier needs two classes or more.")
     expected = np.arange(len(present)) + min(1, present[0])
     if (present != expected).any():
         at = (present != expected).argmax()
+        where = "" if labels is None else f" in row {(labels == present[at]).argmax()}"
         raise InputError(
-            f"{source}: the training labels hold {present[at]} in row {(labels == present[at]).argmax()} but no "
+            f"{source}: the training labels hold {present[at]}{where} but no "
             f"{expected[at]}; correct that label, or number the classes from 0 without gaps."
         )
     return int(present[-1]) + 1

@@ -3,6 +3,7 @@
 import os
 from typing import Any, Unpack
 
+import numpy as np
 import tensorflow as tf
 
 from ..engine.rows import Rows
@@ -26,13 +27,19 @@ class ImageJob(Job):
         **options: Unpack[Options],
     ) -> None:
         self._images, recipe = images, (recipe or ImageRecipe()).resolved(images)
-        rows = {"train": Rows(*images.train), "test": Rows(*images.test)}
-        settings = {"shape": images.shape, "classes": images.classes, "brightest": images.brightest}
-        smoothing = {"label_smoothing": recipe.label_smoothing}
-        super().__init__(directory, recipe, recipe.trainer(images), rows, smoothing | settings, options)
+        settings: dict[str, Any] = {"label_smoothing": recipe.label_smoothing}
+        settings |= {"shape": images.shape, "classes": images.classes, "brightest": images.brightest}
+        trainer = recipe.trainer(images, options.get("strategy"))
+        if images.is_streamed:
+            rows = {"train": images.train.with_order(recipe.batch_size, recipe.seed), "test": images.test}
+            settings |= {f"train/{name}": text for name, text in images.train.digests.items()}
+        else:
+            rows = {"train": Rows(*images.train), "test": Rows(*images.test)}
+        super().__init__(directory, recipe, trainer, rows, settings, options)
 
     def _assess(self) -> Report:
-        pixels, labels = self._images.test
+        test = self._images.test
+        pixels, labels = (test, test.labels()) if self._images.is_streamed else test
         report = Report(labels, self._scores(pixels))
         report.title, report.images = f"Classifying {' x '.join(map(str, self._images.shape))} images", pixels
         report.notes.append(
@@ -47,5 +54,14 @@ class ImageJob(Job):
     def _inputs(self) -> Inputs:
         shape = self._images.shape
         about: dict[str, Any] = {"shape": shape, "brightest": self._images.brightest}
-        about["mean"] = float(self._images.train[0][:: len(self.rows["train"]) // 1000 + 1].mean())
+        about["mean"] = float(self._some_pixels().mean())
         return Inputs(tf.TensorSpec([None, *shape], tf.float32, "images"), lambda pixels: pixels, about)
+
+    def _sample(self) -> Rows:
+        return Rows(self._some_pixels()[:1])
+
+    def _some_pixels(self) -> np.ndarray:
+        images = self._images
+        return (
+            images.train.first_images() if images.is_streamed else images.train[0][:: images.training_rows // 1000 + 1]
+        )

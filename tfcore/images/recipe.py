@@ -52,10 +52,10 @@ class ImageRecipe(Recipe):
 
     def resolved(self, images: Images) -> "ImageRecipe":
         """The same recipe with its `learning_rate` and `steps` filled in."""
-        return self.for_rows(len(images.train[1]))
+        return self.for_rows(images.training_rows)
 
-    def trainer(self, images: Images) -> Trainer:
+    def trainer(self, images: Images, strategy: tf.distribute.Strategy | None = None) -> Trainer:
         def encode(pixels: tf.Tensor) -> tf.Tensor:
             return tf.cast(pixels, tf.float32) * (1 / images.brightest)
 
-        return self.resolved(images).make_trainer(images.shape, images.classes, encode, self.label_smoothing)
+        return self.resolved(images).make_trainer(images.shape, images.classes, encode, strategy, self.label_smoothing)

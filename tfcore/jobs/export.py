@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from ..engine.rows import Rows
 from ..engine.trainer import Trainer
+from ..engine.variables import unmirrored
 from ..errors import first_line
 from ..files import remove, replacing_path, write_json
 from .exported import ABOUT, FOLDER, FORMAT
@@ -53,7 +54,8 @@ def export(
         about["signature_names"] = names = _signature_names(specs)
         specs = {name: tf.TensorSpec(spec.shape, spec.dtype, names[name]) for name, spec in specs.items()}
     try:
-        module = _module(trainer, sample, dataclasses.replace(inputs, specs=specs), classes, threshold)
+        with unmirrored():
+            module = _module(trainer, sample, dataclasses.replace(inputs, specs=specs), classes, threshold)
         with replacing_path(directory / FOLDER) as partial:
             tf.saved_model.save(module, str(partial.absolute()), module.__call__)
             (partial / ABOUT).parent.mkdir()

@@ -23,12 +23,14 @@ from .stopping import EarlyStopping
 
 
 class Options(TypedDict, total=False):
-    """As the flags of these names. `settings` are further choices that must match on resuming."""
+    """As the flags of these names, and a Trainer's `strategy`. Further `settings` must match on resuming."""
 
     init_from: str | os.PathLike[str] | None
     log_every: int | None
     eval_every: int | None
     checkpoint_every: int | None
+    profile: bool
+    strategy: Any
     settings: Mapping[str, Any]
 
 
@@ -43,7 +45,7 @@ class Job:
         directory: str | os.PathLike[str] | None,
         recipe: Any,
         trainer: Trainer,
-        rows: dict[str, Rows],
+        rows: Mapping[str, Any],
         settings: Mapping[str, Any],
         options: Options,
     ) -> None:
@@ -64,8 +66,8 @@ class Job:
             settings |= {
                 f"{group}/{name}": text for name, text in (rows[group].digests if group in rows else {}).items()
             }
-        every = options.get("checkpoint_every")
-        self.run = Run(directory, trainer, settings=settings, checkpoint_every=every, init_from=self.init_from)
+        chores: Any = {"checkpoint_every": options.get("checkpoint_every"), "profile": options.get("profile", False)}
+        self.run = Run(directory, trainer, settings=settings, init_from=self.init_from, **chores)
         self.stopping: EarlyStopping | None = None
         self.warnings: list[str] = []
         self.notes: list[str] = []
@@ -103,7 +105,8 @@ class Job:
                 every=[self.log_every, self.eval_every, *([self.stopping.interval] if self.stopping else [])],
                 progress_bar=progress_bar,
             )
-            self._before_training()
+            if self.run.is_chief:
+                self._before_training()
             self._progress = self._watch(reports)
         return self._progress
 
@@ -112,33 +115,28 @@ class Job:
         for _ in self.train():
             pass
         run, groups = self.run, ("step", "train", self.watched)
-        history = [{name: line[name] for name in groups if name in line} for line in read_lines(run.directory)]
+        lines = read_lines(run.directory) if run.is_chief else []
+        history = [{name: line[name] for name in groups if name in line} for line in lines]
         self._settle()
         run.record(test=self.predictor.evaluate(self.rows["test"]))
         report = self._assess()
         report.warnings, report.history = self.warnings, history
         report.kept_step = self._kept_step()
         report.notes = [*self.notes, self._training_note(), *report.notes]
-        threshold = report.figures.get("threshold")
-        if fault := export(
-            run.directory,
-            self.trainer.step,
-            self.predictor,
-            self.rows["test"],
-            self._inputs(),
-            report.classes,
-            threshold,
-        ):
-            report.warnings = [
-                *report.warnings,
-                f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}.",
-            ]
-        write_text(run.directory / PAGE, report.html())
+        if run.is_chief:
+            self._deliver(report)
         kept: dict[str, Any] = {"kept_step": report.kept_step}
         if self.stopping:  # The last record of these rows is of weights that were not kept.
             kept["validation"] = self._validation_figures()
         run.finish(report.summary() | kept)
         return report
+
+    def _deliver(self, report: Report) -> None:
+        directory, answers = self.run.directory, (report.classes, report.figures.get("threshold"))
+        if fault := export(directory, self.trainer.step, self.predictor, self._sample(), self._inputs(), *answers):
+            warning = f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}."
+            report.warnings = [*report.warnings, warning]
+        write_text(directory / PAGE, report.html())
 
     def _watch(self, reports: Iterator[Scores]) -> Iterator[tuple[Scores, Scores]]:
         stopping = self.stopping
@@ -180,7 +178,7 @@ class Job:
             if name != "auc_curves"
         }
 
-    def _scores(self, inputs: np.ndarray) -> np.ndarray:
+    def _scores(self, inputs: Any) -> np.ndarray:
         return np.asarray(probabilities(self.predictor.predict(inputs)))
 
     def _training_note(self) -> str:
@@ -206,6 +204,9 @@ class Job:
 
     def _before_training(self) -> None:
         """The run has accepted this job, so its directory may be written to."""
+
+    def _sample(self) -> Rows:
+        return self.rows["test"]
 
     def _assess(self) -> Report:
         raise NotImplementedError

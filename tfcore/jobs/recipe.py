@@ -54,6 +54,8 @@ class Recipe:
     epochs: float | None = None
     seed: int = 0
     mode: str = "auto"
+    precision: str = "float32"
+    accumulate: int = 1
 
     def default_steps(self, rows: int) -> int:
         raise NotImplementedError
@@ -83,7 +85,12 @@ class Recipe:
         return _OPTIMIZERS[self.optimizer](rate, weight_decay=self.weight_decay, clip_norm=self.clip_norm)
 
     def make_trainer(
-        self, shape: tuple[int, ...], classes: int, encode: Callable[[Any], Any], label_smoothing: float = 0.0
+        self,
+        shape: tuple[int, ...],
+        classes: int,
+        encode: Callable[[Any], Any],
+        strategy: Any,
+        label_smoothing: float = 0.0,
     ) -> Trainer:
         """For a recipe that `for_rows` has filled in."""
         return Trainer(
@@ -94,6 +101,9 @@ class Recipe:
             reduction=self.reduction,
             seed=self.seed,
             mode=self.mode,
+            strategy=strategy,
+            precision=self.precision,
+            accumulate=self.accumulate,
         )
 
     def build(self, shape: tuple[int, ...], classes: int) -> tf.Module:

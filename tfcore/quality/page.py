@@ -51,13 +51,14 @@ def _worst_mistakes(report: "Report") -> list[dict[str, Any]]:
     shares = np.c_[1 - report.scores, report.scores] if report.is_binary else report.scores
     claims = shares.argmax(axis=1)
     wrong = np.flatnonzero(claims != report.labels)
+    worst = wrong[shares[wrong, report.labels[wrong]].argsort()][:_MOST_MISTAKES]
     return [
         {
             "row": row,
-            "png": plots.thumbnail(report.images[row]),
+            "png": plots.thumbnail(image),
             "truth": report.classes[report.labels[row]],
             "claim": report.classes[claims[row]],
             "confidence": shares[row].max(),
         }
-        for row in wrong[shares[wrong, report.labels[wrong]].argsort()][:_MOST_MISTAKES]
+        for row, image in zip(worst, report.images[worst] if len(worst) else [], strict=True)
     ]

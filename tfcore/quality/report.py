@@ -74,7 +74,7 @@ class Report:
         self.importance: list[dict[str, Any]] = []
         self.history: list[dict[str, Any]] = []
         self.kept_step: int | None = None
-        self.images: np.ndarray | None = None
+        self.images: Any = None  # An array, or anything with its `ndim` that gives the pixels of some rows.
 
     def __str__(self) -> str:
         return "\n".join(self.alarms() + verdict.findings(self))

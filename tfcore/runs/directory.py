@@ -7,15 +7,23 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 
 from ..errors import InputError
 from ..files import PARTIAL, remove, write_json
 
+if TYPE_CHECKING:
+    from ..engine.workers import Workers
+
 FORMAT = 1
 _MANIFEST, _LOCK = "run.json", ".lock"
+
+
+def directory_for(name: str | os.PathLike[str] | None, workers: "Workers") -> Path:
+    """Without a name, the chief makes a new directory."""
+    return Path(workers.from_chief(lambda: str(new_directory())) if name is None else name).expanduser()
 
 
 def new_directory() -> Path:

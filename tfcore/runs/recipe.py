@@ -20,14 +20,16 @@ _CODE = {"model": "the model's code", "loss": "the loss's code", "update": "the 
 
 def describe(trainer: Trainer, plan: Plan, loop: Loop) -> dict[str, Any]:
     """The parts that are known only once training is about to start."""
+    feed = plan.feed
     return {
-        "data": {"batch_size": plan.batch_size} | {f"train/{name}": text for name, text in plan.rows.digests.items()},
+        "data": {"batch_size": feed.batch_size} | {f"train/{name}": text for name, text in feed.digests().items()},
         "code": {
             "toolchain": fingerprint.toolchain(),
             "tensorflow": tf.__version__,
             "numpy": np.__version__,
             "digests": fingerprint.step_digests(loop.traced_step, loop.variables) if loop.traced_step else {},
             "mode": loop.mode,
+            "devices": str(trainer.devices),
             "initial_moments": trainer.initial_moments,
         },
     }

@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import json
 import os
+import signal
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from ..engine.trainer import Trainer
 from ..errors import InputError, require_whole
 from ..files import SUMMARY, plain, write_json
 from . import checkpoints, events, recipe
-from .directory import claimed, new_directory, remove_if_unused, write_manifest
+from .directory import claimed, directory_for, remove_if_unused, write_manifest
 from .logs import Logs, Position
 from .pace import Pace
+from .profiling import Profile
 from .records import MAIN_GROUP, Records
 from .signals import Signals
 
@@ -35,12 +36,14 @@ class Run:
       settings: your own choices, as JSON values. TensorBoard shows them, and resuming with others is refused.
       checkpoint_every: steps between checkpoints. The default is every 5 seconds, or less often if saving is slow.
       init_from: another run's directory or checkpoint, whose weights a new run starts from.
+      profile: records a trace of 20 steps for TensorBoard's profiler.
 
     Attributes:
       state: a dict of JSON values for your loop's own bookkeeping. It is saved and restored with each checkpoint.
       arrays: the same for a dict of NumPy arrays, such as the best weights so far.
       resumed_from: the step that was restored, or None.
       notes: sentences for the user about anything unusual in resuming.
+      is_chief: whether this process writes. Of several workers, only the chief touches the directory.
     """
 
     def __init__(
@@ -51,12 +54,15 @@ class Run:
         settings: Mapping[str, Any] | None = None,
         checkpoint_every: int | None = None,
         init_from: str | os.PathLike[str] | None = None,
+        profile: bool = False,
     ) -> None:
         if checkpoint_every is not None:
             require_whole("checkpoint_every", checkpoint_every)
         self._trainer, self._settings, self._init_from = trainer, plain(settings or {}), init_from
-        self._is_unnamed = directory is None
-        self.directory = new_directory() if directory is None else Path(directory).expanduser()
+        self._workers, self._is_unnamed = trainer.devices.workers, directory is None
+        self.is_chief = self._workers.is_chief
+        self.directory = directory_for(directory, self._workers)
+        self._profile = Profile(self.directory.absolute() / MAIN_GROUP) if profile and self.is_chief else None
         self.checkpoint_every = checkpoint_every
         self.state: dict[str, Any] = {}
         self.arrays: dict[str, np.ndarray] = {}
@@ -83,13 +89,37 @@ class Run:
         """Logs at the trainer's step. Each value is `Scores`, a dict of numbers, or one number."""
         if self._trainer.keeper is not self:
             raise InputError("The run is not open; record inside its `with` block.")
-        self._records.add(self._trainer.step, values)
+        if self.is_chief:
+            self._records.add(self._trainer.step, values)
 
     def finish(self, results: Mapping[str, Any]) -> None:
         """Counts the run as finished at this step, and adds `results` to the summary that leaving it writes."""
         self._planned_steps, self._results = self._trainer.step, plain(results)
 
     def before_training(self, plan: Plan, loop: Loop) -> None:
+        self._workers.from_chief(lambda: self._begin(plan, loop))
+
+    @contextlib.contextmanager
+    def calling(self, step: int) -> Iterator[bool]:
+        """The caller's loop body has finished, so the logs are complete up to this step: the moment to save."""
+        self._results = {}
+        # A signal to any worker stops them all, so that the chief saves first.
+        if any(self._workers.gathered(self._signals.pending is not None)):
+            self._workers.from_chief(lambda: self._save("interrupted"))
+            self._signals.raise_pending()
+            raise SystemExit(128 + signal.SIGTERM)
+        is_due = step % self.checkpoint_every == 0 if self.checkpoint_every else self._pace.is_due
+        if self.is_chief and is_due and step != self.saved_step:
+            self._save("running")
+        with self._profile.calling(step) if self._profile else contextlib.nullcontext(False) as is_single:
+            yield is_single
+
+    def after_training(self) -> None:
+        """So that a slip in the code after the loop loses no training."""
+        if self.is_chief and self._trainer.step != self.saved_step:
+            self._save("running")
+
+    def _begin(self, plan: Plan, loop: Loop) -> None:
         current, step = recipe.describe(self._trainer, plan, loop), self._trainer.step
         self._refuse_changes(current, loop)
         self._manifest |= plain(current)
@@ -102,50 +132,59 @@ class Run:
         if loop.traced_step:
             logs.write_graph_once(MAIN_GROUP, loop.traced_step.graph)
         if f"{MAIN_GROUP}/settings" not in self._position.last_steps:
-            shown = self._trainer.settings() | {"batch_size": plan.batch_size, "mode": loop.mode} | self._settings
+            shown = self._trainer.settings() | {"batch_size": plan.feed.batch_size, "mode": loop.mode}
+            shown |= {"devices": self._trainer.devices} | self._settings
             lines = "\n".join(f"{name}: {value}" for name, value in shown.items())
             logs.write_values(MAIN_GROUP, step, [events.text("settings", lines)])
         if self.saved_step is None:
-            self._save("running")
-
-    def before_call(self, step: int) -> None:
-        """The caller's loop body has finished, so the logs are complete up to this step: the moment to save."""
-        self._results = {}
-        if self._signals.pending:
-            self._save("interrupted")
-            self._signals.raise_pending()
-        is_due = step % self.checkpoint_every == 0 if self.checkpoint_every else self._pace.is_due
-        if is_due and step != self.saved_step:
-            self._save("running")
-
-    def after_training(self) -> None:
-        """So that a slip in the code after the loop loses no training."""
-        if self._trainer.step != self.saved_step:
             self._save("running")
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator["Run"]:
         self._path = self.directory.absolute()
         with contextlib.ExitStack() as self._cleanup:
-            if self._is_unnamed:
-                self._cleanup.callback(remove_if_unused, self._path)
-            self._resume(self._cleanup.enter_context(claimed(self.directory)))
+            self._resume()
             self._cleanup.enter_context(self._signals.held())
+            if self._profile:
+                self._cleanup.callback(self._profile.close)
             self._trainer.keeper = self
             try:
                 yield self
                 # After any exception the logs may lack this step's record, so the last checkpoint stands.
-                if self._has_written and not self._trainer.diverged:
-                    self._records.add_pictures(self._trainer.step)
-                    early = "interrupted" if self._signals.pending else "stopped"
-                    self._save(early if self._trainer.step < self._planned_steps else "finished")
+                self._workers.from_chief(self._save_last)
             finally:
                 self._trainer.keeper = None
                 if self._trainer.diverged and self._has_written:
                     self._write_summary("diverged")
         self._signals.raise_pending()
 
-    def _resume(self, manifest: dict[str, Any]) -> None:
+    def _save_last(self) -> None:
+        if self._has_written and not self._trainer.diverged:
+            self._records.add_pictures(self._trainer.step)
+            early = "interrupted" if self._signals.pending else "stopped"
+            self._save(early if self._trainer.step < self._planned_steps else "finished")
+
+    def _resume(self) -> None:
+        self._workers.require_alike(lambda: self._settings)
+        state: dict[str, np.ndarray] = {}
+        self._workers.from_chief(lambda: state.update(self._claim()))
+        state = self._workers.arrays_from_chief(state)
+        if "step" in state:
+            self._trainer.restore(state)
+            self._restored_weights = checkpoints.weights_in(state)
+            stored = json.loads(state["run"].tobytes())
+            self._position, self._latest, self.state = Position(**stored["logs"]), stored["latest"], stored["state"]
+            self._results = stored.get("results", {})
+            self.arrays = {name.removeprefix(_ARRAYS): state[name] for name in state if name.startswith(_ARRAYS)}
+            self.resumed_from = self.saved_step = self._trainer.step
+        elif state:
+            self._trainer.restore_weights(state)
+
+    def _claim(self) -> dict[str, np.ndarray]:
+        """Returns the newest checkpoint, or else the weights that a new run starts from, if any."""
+        if self._is_unnamed:
+            self._cleanup.callback(remove_if_unused, self._path)
+        manifest = self._cleanup.enter_context(claimed(self.directory))
         if "sweep" in manifest:
             raise InputError(f"{self.directory} holds a sweep; its winner's run is in its folder `best`.")
         state, self._damaged = checkpoints.newest(self._path)
@@ -154,25 +193,20 @@ class Run:
         if state is not None:
             for part, values in current.items():
                 recipe.refuse_other_values(self.directory, manifest.get(part), values)
-            self._trainer.restore(state)
-            self._restored_weights = checkpoints.weights_in(state)
-            stored = json.loads(state["run"].tobytes())
-            self._position, self._latest, self.state = Position(**stored["logs"]), stored["latest"], stored["state"]
-            self._results = stored.get("results", {})
-            self.arrays = {name.removeprefix(_ARRAYS): state[name] for name in state if name.startswith(_ARRAYS)}
-            self.resumed_from = self.saved_step = self._trainer.step
         elif (self._path / SUMMARY).exists():
             raise InputError(f"{self.directory} holds a run whose checkpoints are gone; use a new run directory.")
         else:
             manifest = {"tfcore_format": manifest["tfcore_format"]}
-            if self._init_from is not None:
-                self._trainer.restore_weights(checkpoints.read_weights(self._init_from))
+            state = {} if self._init_from is None else checkpoints.read_weights(self._init_from)
         self._manifest = manifest | plain(current)
+        return state
 
     def _refuse_changes(self, current: dict[str, Any], loop: Loop) -> None:
         recipe.refuse_other_values(self.directory, self._manifest.get("data"), current["data"])
         code = self._manifest.get("code")
-        if code and code["toolchain"] == current["code"]["toolchain"]:
+        if code and code["toolchain"] == current["code"]["toolchain"] and code["devices"] != current["code"]["devices"]:
+            self.notes.append(f"The run was on {code['devices']}, so edits to the model's code cannot be detected.")
+        elif code and code["toolchain"] == current["code"]["toolchain"]:
             recipe.refuse_other_code(self.directory, code, current["code"], self._trainer)
         elif code:
             # Another release may trace the same model to other ops, and must still be able to resume the run.
@@ -207,7 +241,7 @@ class Run:
         trainer = self._trainer
         summary = {"status": status, "steps": trainer.step, "steps_per_second": trainer.steps_per_second}
         summary |= {"compile_seconds": trainer.compile_seconds, "mode": self._manifest.get("code", {}).get("mode")}
-        summary |= self._latest
+        summary |= {"devices": str(trainer.devices)} | self._latest
         for name, value in self._results.items():
             summary[name] = self._latest.get(name, {}) | value if isinstance(value, dict) else value
         write_json(self._path / SUMMARY, summary)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..engine.devices import Devices
 from ..engine.layers import MLP, SlimMLP
 from ..engine.members.blocks import are_worth_padding
 from ..engine.members.member import Member
@@ -48,6 +49,7 @@ class Groups:
     folds: Folds
     classes: int
     recipe: TableRecipe
+    devices: Devices
 
     def plan(self, units: Sequence[Unit]) -> list[list[Unit]]:
         """The slowest first, so that the cores finish together. It depends on nothing but the grid and the data."""
@@ -84,7 +86,12 @@ class Groups:
             metrics={},
             encode=lambda rows: folds.encode(rows.shape[0] // len(members), rows),
             reduction=recipe.reduction,
-            mode="graph" if recipe.mode == "auto" and place >= _MOST_COMPILED else recipe.mode,
+            mode="graph"
+            if recipe.mode == "auto" and place >= _MOST_COMPILED and not self.devices.is_tpu
+            else recipe.mode,
+            strategy=self.devices.strategy,
+            precision=recipe.precision,
+            accumulate=recipe.accumulate,
         )
 
     def train(self, trainer: MemberTrainer, tell: Callable[[float], None], halt: threading.Event) -> Iterator[Outcome]:

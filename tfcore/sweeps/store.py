@@ -27,8 +27,8 @@ class Store:
             except zipfile.BadZipFile:
                 continue
 
-    def __contains__(self, unit: Unit) -> bool:
-        return unit.name in self._paths
+    def names(self) -> list[str]:
+        return list(self._paths)
 
     def __getitem__(self, unit: Unit) -> Outcome:
         with np.load(self._paths[unit.name]) as arrays:

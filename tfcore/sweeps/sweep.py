@@ -12,11 +12,12 @@ from typing import Any, Self
 
 import tqdm
 
+from ..engine.devices import Devices
 from ..engine.members.trainer import MemberTrainer
 from ..errors import InputError, counted, require_range, require_whole
 from ..files import SUMMARY, plain, write_json
 from ..quality.decision import Decision
-from ..runs.directory import claimed, new_directory, stored_settings, write_manifest
+from ..runs.directory import claimed, directory_for, stored_settings, write_manifest
 from ..runs.recipe import refuse_other_values
 from ..tables.data import Table
 from ..tables.job import TableJob, column_notes
@@ -36,6 +37,7 @@ class Sweep:
     """What `tfcore sweep` does. Inside `with`, `finish()` trains what is left and returns the results.
 
     `recipe` has all that the grid does not vary. `settings` are further choices that must match on resuming.
+    `strategy` is a Trainer's, and `profile` is for the winner's run.
     """
 
     def __init__(
@@ -47,6 +49,8 @@ class Sweep:
         decision: Decision | None = None,
         *,
         settings: dict[str, Any] | None = None,
+        strategy: Any = None,
+        profile: bool = False,
     ) -> None:
         self._table, self.grid, self._decision = table, grid or Grid(), decision or Decision()
         recipe, self._own_settings = recipe or TableRecipe(), settings or {}
@@ -60,23 +64,20 @@ class Sweep:
         self.recipe = recipe.for_rows(self._folds.rows_each)
         require_whole("steps", self.recipe.steps)
         self.recipe.make_optimizer()
-        self._groups = Groups(self._folds, len(table.classes), self.recipe)
+        self.devices, self._profile = Devices(strategy), profile
+        self._workers, self._groups = (
+            self.devices.workers,
+            Groups(self._folds, len(table.classes), self.recipe, self.devices),
+        )
         self.trials = self.grid.trials(self.recipe.learning_rate or 0.0)
         self.warnings = leak_warnings(table.train, table.kinds, len(table.classes)) + table.warnings
         self.notes = table.notes + column_notes(table, table.kinds)
-        self.directory = new_directory() if directory is None else Path(directory).expanduser()
+        self.directory = directory_for(directory, self._workers)
 
     def __enter__(self) -> Self:
+        self._workers.require_alike(lambda: self._settings() | dataclasses.asdict(self.grid))
         with contextlib.ExitStack() as stack:
-            manifest = stack.enter_context(claimed(self.directory))
-            if "sweep" not in manifest and len(manifest) > 1:
-                raise InputError(f"{self.directory} holds a run, not a sweep; use a new directory.")
-            if manifest.get("tfcore_sweep", _FORMAT) > _FORMAT:
-                raise InputError(f"{self.directory} is from a newer tfcore; upgrade tfcore.")
-            refuse_other_values(self.directory, manifest.get("sweep"), settings := self._settings())
-            write_manifest(self.directory, manifest | {"tfcore_sweep": _FORMAT, "sweep": settings})
-            self._store = Store(self.directory / "trials")
-            write_json(self.directory / SUMMARY, {"status": "running", "sweep": True})
+            self._done = set(self._workers.from_chief(lambda: self._claim(stack)))
             self._cleanup = stack.pop_all()
         return self
 
@@ -91,7 +92,9 @@ class Sweep:
     @property
     def left(self) -> int:
         """How many of them are still to be trained."""
-        return sum(unit not in self._store for trial in self.trials for unit in self._units(trial)) * self._folds.count
+        return (
+            sum(unit.name not in self._done for trial in self.trials for unit in self._units(trial)) * self._folds.count
+        )
 
     def train(self, progress_bar: bool = False) -> None:
         """Trains groups of nets side by side, one on each core, and stores each group as it ends."""
@@ -99,9 +102,11 @@ class Sweep:
             return
         # Planned from the whole grid, so that a resumed sweep has the same groups, and so the same rounding.
         plan = self._groups.plan([unit for trial in self.trials for unit in self._units(trial)])
-        left = [(place, [unit for unit in group if unit not in self._store]) for place, group in enumerate(plan)]
+        left = [(place, [unit for unit in group if unit.name not in self._done]) for place, group in enumerate(plan)]
         groups = collections.deque((place, group) for place, group in left if group)
-        threads, halt, running = _thread_count(), threading.Event(), set[concurrent.futures.Future[None]]()
+        halt, running = threading.Event(), set[concurrent.futures.Future[None]]()
+        # One group waits, built, so that no core is idle; more would only take memory. Replicas must keep in step.
+        threads, waiting = (1, 0) if self.devices.is_replicated else (_thread_count(), 1)
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} nets [{elapsed}<{remaining}]"
         hidden = None if progress_bar else True
         bar = tqdm.tqdm(
@@ -110,14 +115,14 @@ class Sweep:
 
         def work(group: list[Unit], trainer: MemberTrainer) -> None:
             outcomes = list(self._groups.train(trainer, lambda share: bar.update(share * len(trainer.members)), halt))
-            if outcomes:
+            if outcomes and self._workers.is_chief:
                 self._store.add(dict(zip(group, outcomes, strict=True)))
+            self._done.update(unit.name for unit in group if outcomes)
 
         with bar, concurrent.futures.ThreadPoolExecutor(threads) as pool:
             try:
                 while groups or running:
-                    # One group waits, built, so that no core is idle; more would only take memory.
-                    if groups and len(running) <= threads:
+                    if groups and len(running) < threads + waiting:
                         place, group = groups.popleft()
                         if place > 2 * threads:
                             gc.collect()  # A finished trainer's tensors are held by reference cycles.
@@ -134,7 +139,7 @@ class Sweep:
         """Trains what is left, and ranks the trials. It looks at no test row."""
         self.train()
         labels = self._folds.labels
-        rows = ranked(self.trials, self._outcomes, labels, self._decision)
+        rows = self._workers.from_chief(lambda: ranked(self.trials, self._outcomes, labels, self._decision))
         members = counted(self.grid.seeds, "seed") + (f" on {len(labels)} folds" if self.grid.folds else "")
         method = (
             f"Ranked by {'cost' if self._decision.costs else 'AUC'}. Each figure is the mean and deviation over "
@@ -143,24 +148,17 @@ class Sweep:
         method += " One seed cannot show how much of a gap is luck." if self.grid.seeds == 1 else ""
         title = f"A sweep to predict {self._table.label} from {Path(self._table.train.cells.source).name}"
         results = Results(rows, title, method, self.warnings, self.notes)
-        results.save_table(self.directory)  # Whatever then becomes of the winner.
+        self._workers.from_chief(lambda: results.save_table(self.directory))  # Whatever then becomes of the winner.
         return results
 
     def winner(self, trial: Trial) -> TableJob:
         """The ordinary run of that trial, in `best`. An earlier winner's run is kept beside it, under its name."""
-        seed = self.recipe.seed + sound_seed(self._outcomes(trial), self._folds.labels, self._decision)
-        best, stored = self.directory / BEST, stored_settings(self.directory / BEST)
-        if stored:
-            hidden = stored["hidden"]
-            earlier = Unit(Trial(stored["activation"], hidden[0], len(hidden), stored["learning_rate"]), stored["seed"])
-            if earlier != Unit(trial, seed):
-                best.rename(best.with_name(f"{BEST}-{earlier.name}"))
-        if not best.exists() and (kept := best.with_name(f"{BEST}-{Unit(trial, seed).name}")).exists():
-            kept.rename(best)
+        seed = self._workers.from_chief(lambda: self._make_room_for(trial))
         recipe = dataclasses.replace(
             self.recipe, hidden=trial.hidden, activation=trial.activation, learning_rate=trial.learning_rate, seed=seed
         )
-        return TableJob(self._table, best, recipe, self._decision, settings=self._own_settings)
+        options: Any = {"settings": self._own_settings, "strategy": self.devices.strategy, "profile": self._profile}
+        return TableJob(self._table, self.directory / BEST, recipe, self._decision, **options)
 
     def finish(self) -> Results:
         """Ranks the trials, trains the winner as an ordinary run, and writes the results."""
@@ -171,9 +169,38 @@ class Sweep:
         return results
 
     def save(self, results: Results) -> None:
+        self._workers.from_chief(lambda: self._save(results))
+
+    def _save(self, results: Results) -> None:
         results.save_views(self.directory)
         test = {"test": results.report.figures} if results.report else {}
         write_json(self.directory / SUMMARY, {"status": "finished", "sweep": True, "best": results.rows[0], **test})
+
+    def _claim(self, stack: contextlib.ExitStack) -> list[str]:
+        """Returns the names of the units that are done."""
+        manifest = stack.enter_context(claimed(self.directory))
+        if "sweep" not in manifest and len(manifest) > 1:
+            raise InputError(f"{self.directory} holds a run, not a sweep; use a new directory.")
+        if manifest.get("tfcore_sweep", _FORMAT) > _FORMAT:
+            raise InputError(f"{self.directory} is from a newer tfcore; upgrade tfcore.")
+        refuse_other_values(self.directory, manifest.get("sweep"), settings := self._settings())
+        write_manifest(self.directory, manifest | {"tfcore_sweep": _FORMAT, "sweep": settings})
+        self._store = Store(self.directory / "trials")
+        write_json(self.directory / SUMMARY, {"status": "running", "sweep": True})
+        return self._store.names()
+
+    def _make_room_for(self, trial: Trial) -> int:
+        """Returns the winner's seed."""
+        seed = self.recipe.seed + sound_seed(self._outcomes(trial), self._folds.labels, self._decision)
+        best, stored = self.directory / BEST, stored_settings(self.directory / BEST)
+        if stored:
+            hidden = stored["hidden"]
+            earlier = Unit(Trial(stored["activation"], hidden[0], len(hidden), stored["learning_rate"]), stored["seed"])
+            if earlier != Unit(trial, seed):
+                best.rename(best.with_name(f"{BEST}-{earlier.name}"))
+        if not best.exists() and (kept := best.with_name(f"{BEST}-{Unit(trial, seed).name}")).exists():
+            kept.rename(best)
+        return seed
 
     def _units(self, trial: Trial) -> list[Unit]:
         return [Unit(trial, self.recipe.seed + index) for index in range(self.grid.seeds)]
@@ -188,6 +215,7 @@ class Sweep:
         }
         digests = self._folds.digests(self._table.test)
         lengths = {"steps": self.recipe.steps, "folds": self.grid.folds, "reduction": self.recipe.reduction}
+        lengths["precision"] = None if self.recipe.precision == "float32" else self.recipe.precision
         return plain(self._table.settings | shared | lengths | self._own_settings | digests)
 
 

@@ -61,6 +61,8 @@ class EnsembleRecipe:
     epochs: float | None = None
     seed: int = 0
     mode: str = "auto"
+    precision: str = "float32"
+    accumulate: int = 1
 
     def for_rows(self, rows: int) -> "EnsembleRecipe":
         batch = min(256, max(32, 2 ** round(math.log2(rows / 32)))) if self.batch_size is None else self.batch_size
@@ -85,7 +87,7 @@ class EnsembleJob(TableJob):
     _RECIPE, _NAME = EnsembleRecipe, "the ensemble"
     trainer: MemberTrainer
 
-    def _set_up(self, recipe: Any) -> Setup:
+    def _set_up(self, recipe: Any, strategy: Any) -> Setup:
         train, classes = self._table.train, len(self._table.classes)
         self._encode(train, "quantile")
         count = min(_FOLDS, np.bincount(train.labels[np.unique(train.groups, return_index=True)[1]]).max())
@@ -110,6 +112,9 @@ class EnsembleJob(TableJob):
             metrics={"accuracy": accuracy()},
             seed=recipe.seed,
             mode=recipe.mode,
+            strategy=strategy,
+            precision=recipe.precision,
+            accumulate=recipe.accumulate,
         )
         rows = {"train": Rows(inputs, train.labels, ~self._is_held_out), "test": self._rows(self._table.test)}
         return Setup(recipe, trainer, rows | {"validation": Rows(inputs, train.labels, self._is_held_out)})
@@ -142,7 +147,7 @@ class EnsembleJob(TableJob):
         self._weights, self._offsets = fit_blend(logits, labels)
         self._out_of_fold = np.asarray(probabilities(np.tensordot(self._weights, logits, 1) + self._offsets))
         blend = Blend(self.trainer.model, np.repeat(self._weights, fold_count) / fold_count, self._offsets)
-        self.predictor = Trainer(blend, sgd(0.0))
+        self.predictor = Trainer(blend, sgd(0.0), strategy=self.trainer.devices.strategy)
 
     def _validation_scores(self) -> tuple[np.ndarray, np.ndarray]:
         return self._table.train.labels, self._out_of_fold

@@ -59,7 +59,7 @@ class TableJob(Job):
         if options.get("init_from") and self._RECIPE is not TableRecipe:
             raise InputError("An ensemble cannot start from other weights, which may have seen its held-out rows.")
         self._stored_encoding = _stored_encoding(directory, options.get("init_from"), table)
-        super().__init__(directory, *self._set_up(recipe), table.settings, options)
+        super().__init__(directory, *self._set_up(recipe, options.get("strategy")), table.settings, options)
         self.stopping = self._early_stopping()
         self.warnings = leak_warnings(table.train, self.encoding.kinds, len(table.classes)) + table.warnings
         if self.init_from and self.steps:
@@ -67,14 +67,14 @@ class TableJob(Job):
         rows = f"Rows: {self._sizes()}. The test rows play no part in the encoding, the training or the threshold."
         self.notes = [*table.notes, *column_notes(table, self.encoding.kinds), rows]
 
-    def _set_up(self, recipe: TableRecipe) -> Setup:
+    def _set_up(self, recipe: TableRecipe, strategy: Any) -> Setup:
         table = self._table
         recipe.check(self._decision, len(table.classes))
         train, validation = table.train.split(recipe.validation_share)
         self._encode(train, recipe.scaling)
         parts = {"train": train, "validation": validation, "test": table.test}
         recipe = recipe.for_rows(len(train.labels))
-        trainer = recipe.make_trainer((self.encoding.width,), len(table.classes), self.encoding.expand)
+        trainer = recipe.make_trainer((self.encoding.width,), len(table.classes), self.encoding.expand, strategy)
         return Setup(recipe, trainer, {name: self._rows(part) for name, part in parts.items() if len(part.labels)})
 
     def _reuse_warnings(self, source: dict[str, Any]) -> list[str]:

@@ -20,7 +20,7 @@ class MemberLanes(Lanes):
     """`stops` has the step at which each member ends, and `diverged` is 1 where a loss that is not finite ended it."""
 
     def __init__(self, stack: Stack, members: Sequence[Member], optimizer: Optimizer) -> None:
-        self._size = len(members)
+        self.size = len(members)
         self._spans = {variable.ref(): span for block, span in stack.spans() for variable in block.stacked.values()}
         self._blocks = list(stack.spans())
         peak, decay = optimizer.schedule.peak, optimizer.weight_decay
@@ -33,9 +33,6 @@ class MemberLanes(Lanes):
 
     def variables(self) -> dict[str, tf.Variable]:
         return {"optimizer/members/stops": self.stops, "optimizer/members/diverged": self.diverged}
-
-    def rows_each(self, batch_rows: int) -> int:
-        return batch_rows // self._size
 
     def rate(self, schedule: Schedule, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
         totals, at = np.unique(self._totals, return_inverse=True)

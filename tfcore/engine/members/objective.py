@@ -42,12 +42,12 @@ class MemberObjective(Objective):
         return {name: np.array([figures[name] for figures in each]) for name in names}
 
     def trial_batch(self, rows: Rows) -> Batch:
-        columns = rows.host.weights.shape[1:] if tf.is_tensor(rows.tensors.weights) else ()
+        columns = () if rows.weights is None else rows.weights.shape[1:]
         if columns and self.model.size % columns[0]:
             raise InputError(
                 f"The weights have {columns[0]} columns; their number must divide the {self.model.size} members."
             )
-        return rows.tensors.take(rows.extreme_rows() * self.model.size)
+        return rows.take(rows.extreme_rows() * self.model.size)
 
     def _with_own_weights(self, batch: Batch) -> Batch:
         if not tf.is_tensor(batch.weights) or batch.weights.shape.rank == 1:

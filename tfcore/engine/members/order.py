@@ -10,9 +10,9 @@ from ..rows import Rows
 
 def own_rows(rows: Rows, members: int) -> list[np.ndarray]:
     """With a column of weights for each fold, a member has only the rows that its column weights above 0."""
-    weights = rows.host.weights
-    is_folded = isinstance(weights, np.ndarray) and weights.ndim == 2
-    subsets = [np.flatnonzero(column) for column in weights.T] if is_folded else [np.arange(len(rows))]
+    subsets = [np.arange(len(rows))]
+    if rows.weights is not None and rows.weights.ndim == 2:
+        subsets = [np.flatnonzero(column) for column in rows.weights.T]
     return [subsets[index % len(subsets)] for index in range(members)]
 
 

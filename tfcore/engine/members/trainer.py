@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from ...errors import InputError, require_whole
 from ..optimizers import Optimizer
-from ..plan import Plan
 from ..rows import Rows
 from ..scores import MemberScores
 from ..trainer import Trainer, built
+from ..variables import unmirrored
 from .evaluation import MemberEvaluation
 from .lanes import MemberLanes
 from .member import Member
@@ -106,13 +106,11 @@ class MemberTrainer(Trainer):
         source = member.model or self._source
         if isinstance(source, tf.Module):
             raise InputError("Members need a class or function that builds the model, not a ready module.")
-        return built(source, member.seed or 0)
+        with unmirrored():
+            return built(source, member.seed or 0)
 
     def _make_lanes(self) -> MemberLanes:
         return MemberLanes(self.model, self.members, self.optimizer)
 
-    def _rows_per_step(self, plan: Plan) -> int:
-        return plan.batch_size * len(self.members)
-
-    def _order(self, plan: Plan) -> MemberOrder:
-        return MemberOrder(plan.rows, plan.batch_size, self._seeds)
+    def _order(self, rows: Rows, batch_size: int) -> MemberOrder:
+        return MemberOrder(rows, batch_size, self._seeds)

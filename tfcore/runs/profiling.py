@@ -1,0 +1,40 @@
+"""A trace of a few training steps, for TensorBoard's profiler."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import tensorflow as tf
+
+from ..errors import InputError, first_line
+
+_WARM_UP_STEPS, _TRACED_STEPS = 3, 20
+
+
+class Profile:
+    """A compiled loop has no place for step markers, so until the trace is complete each step is a call of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._steps, self._is_tracing = folder, 0, False
+
+    @contextlib.contextmanager
+    def calling(self, step: int) -> Iterator[bool]:
+        if self._steps == _WARM_UP_STEPS + _TRACED_STEPS:
+            yield False
+            return
+        if self._steps == _WARM_UP_STEPS:
+            try:
+                tf.profiler.experimental.start(str(self._folder))
+            except (tf.errors.AlreadyExistsError, tf.errors.UnavailableError) as error:
+                raise InputError(f"The profiler cannot start ({first_line(error)}); stop any other one.") from error
+            self._is_tracing = True
+        with tf.profiler.experimental.Trace("train", step_num=step, _r=1):
+            yield True
+        self._steps += 1
+        if self._steps == _WARM_UP_STEPS + _TRACED_STEPS:
+            self.close()
+
+    def close(self) -> None:
+        if self._is_tracing:
+            self._is_tracing = False
+            tf.profiler.experimental.stop()
