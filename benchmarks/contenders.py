@@ -1,33 +1,21 @@
 """Times one contender on one workload in this process, and prints the result as JSON."""
 
 import json
-import runpy
 import sys
 import tempfile
 import time
-from pathlib import Path
 
-import tensorflow as tf
-from workloads import WORKLOADS
+from workloads import EVERY
 
 import tfcore
 
 
 def time_tfcore(work):
     """The real Trainer in a real Run, with default metrics, logging and checkpoints, all inside the timing."""
-
-    def model():
-        if work.hidden is not None:
-            return tfcore.MLP([*work.row_shape, *work.hidden, work.classes])
-        example = runpy.run_path(Path(__file__).parents[1] / "docs" / "examples" / "convnet.py")
-        return example["ConvNet"](work.row_shape, work.classes)
-
-    optimizer = tfcore.momentum(work.learning_rate, work.momentum) if work.momentum else tfcore.sgd(work.learning_rate)
-    encode = (lambda pixels: tf.cast(pixels, tf.float32) * (1 / 255)) if work.is_pixels else None
-    trainer = tfcore.Trainer(model, optimizer, encode=encode)
+    trainer, data = work.trainer(), work.dataset() if work.is_streamed else work.rows()
     with tempfile.TemporaryDirectory() as directory:
         with tfcore.Run(directory, trainer) as run:
-            reports = trainer.train(work.rows(), batch_size=work.batch_size, steps=work.steps)
+            reports = trainer.train(data, batch_size=work.batch_size, steps=work.steps)
             started = time.perf_counter()
             for scores in reports:
                 run.record(train=scores)
@@ -35,7 +23,7 @@ def time_tfcore(work):
 
 
 def time_keras(work, steps_per_execution, jit_compile, epochs):
-    """`fit` on float32 arrays, after an epoch that is not timed. It tracks accuracy but is spared AUC and logging."""
+    """`fit`, after an epoch that is not timed. It tracks accuracy but is spared AUC and logging."""
     import keras
     from keras import layers
 
@@ -45,7 +33,10 @@ def time_keras(work, steps_per_execution, jit_compile, epochs):
         body += [layers.Flatten(), layers.Dense(128, "relu"), layers.Dropout(0.25)]
     else:
         body = [layers.Dense(width, "relu") for width in work.hidden]
-    model = keras.Sequential([keras.Input(work.row_shape), *body, layers.Dense(work.classes)])
+    first = [keras.Input(work.row_shape)]
+    if work.is_streamed:
+        first = [keras.Input(work.row_shape, dtype="uint8"), layers.Rescaling(1 / 255)]
+    model = keras.Sequential([*first, *body, layers.Dense(work.classes)])
     model.compile(
         keras.optimizers.SGD(work.learning_rate, work.momentum),
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
@@ -53,16 +44,20 @@ def time_keras(work, steps_per_execution, jit_compile, epochs):
         steps_per_execution=steps_per_execution,
         jit_compile=jit_compile,
     )
-    inputs, labels = work.rows()
-    inputs = inputs.astype("float32") / 255 if work.is_pixels else inputs
+    if work.is_streamed:
+        data = {"x": work.dataset(), "steps_per_epoch": work.epoch_steps, "shuffle": False}
+    else:
+        inputs, labels = work.rows()
+        inputs = inputs.astype("float32") / 255 if work.is_pixels else inputs
+        data = {"x": inputs, "y": labels, "batch_size": work.batch_size}
     marks = []
     clock = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(time.perf_counter()))
     started = time.perf_counter()
-    model.fit(inputs, labels, work.batch_size, epochs=1 + epochs, verbose=0, callbacks=[clock])
+    model.fit(**data, epochs=1 + epochs, verbose=0, callbacks=[clock])
     epoch_seconds = (marks[-1] - marks[0]) / epochs
     return work.epoch_steps / epoch_seconds, max(0, marks[0] - started - epoch_seconds)
 
 
 if __name__ == "__main__":
     name, settings = sys.argv[1], json.loads(sys.argv[2])
-    print(json.dumps(time_keras(WORKLOADS[name], **settings) if settings else time_tfcore(WORKLOADS[name])))
+    print(json.dumps(time_keras(EVERY[name], **settings) if settings else time_tfcore(EVERY[name])))

@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from workloads import WORKLOADS
+from workloads import EVERY, WORKLOADS
 
 ROUNDS = 5
 STEPS_PER_EXECUTION = (1, 20, 100, 500, 1000, 5000)
@@ -30,7 +30,7 @@ def measure(name, settings=None, timeout=None):
 def best_keras(name):
     """Its best speed, and the settings that gave it."""
     speeds = []
-    for steps in (steps for steps in STEPS_PER_EXECUTION if WORKLOADS[name].epoch_steps % steps == 0):
+    for steps in (steps for steps in STEPS_PER_EXECUTION if EVERY[name].epoch_steps % steps == 0):
         for jit in (False, True):
             settings = {"steps_per_execution": steps, "jit_compile": jit}
             try:
@@ -44,7 +44,7 @@ def best_keras(name):
 
 def table_row(name):
     searched, settings = best_keras(name)
-    timed = settings | {"epochs": min(3, WORKLOADS[name].epochs)}
+    timed = settings | {"epochs": min(3, EVERY[name].epochs)}
     ours, theirs = zip(*[(measure(name), measure(name, timed)) for _ in range(ROUNDS)], strict=True)
     cells, medians, compiling = [name], [], []
     for rounds in (ours, theirs):
@@ -60,8 +60,8 @@ def table_row(name):
     return f"| {' | '.join(cells)} |"
 
 
-def main():
-    rows = [table_row(name) for name in sys.argv[1:] or WORKLOADS]
+def print_table(names):
+    rows = [table_row(name) for name in names]
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("tensorflow", "keras"))
     print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}; medians and ranges of {ROUNDS} rounds\n")
     print("| Workload | tfcore, steps/s | Keras, steps/s | Ratio | To its fastest | Its settings | Compile s |")
@@ -69,4 +69,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    print_table(sys.argv[1:] or WORKLOADS)

@@ -1,8 +1,12 @@
 """The work that every contender does. The rows are random: speed does not depend on what they show."""
 
 import dataclasses
+import runpy
+from pathlib import Path
 
 import numpy as np
+
+import tfcore
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Workload:
     epoch_steps: int
     epochs: int
     learning_rate: float = 0.01
+    is_streamed: bool = False
 
     @property
     def is_pixels(self):
@@ -30,6 +35,28 @@ class Workload:
         inputs = random.integers(0, 256, shape, np.uint8) if self.is_pixels else random.normal(size=shape).astype("f")
         return inputs, random.integers(0, self.classes, len(inputs))
 
+    def dataset(self):
+        """Batches of stored rows from memory, so that the pipeline hides neither contender's own cost."""
+        import tensorflow as tf
+
+        batches = tf.data.Dataset.from_tensor_slices(self.rows()).batch(self.batch_size, drop_remainder=True).cache()
+        batches.reduce(0, lambda count, _: count + 1)
+        return batches.repeat().prefetch(tf.data.AUTOTUNE)
+
+    def model(self):
+        if self.hidden is not None:
+            return tfcore.MLP([*self.row_shape, *self.hidden, self.classes])
+        example = runpy.run_path(Path(__file__).parents[1] / "docs" / "examples" / "convnet.py")
+        return example["ConvNet"](self.row_shape, self.classes)
+
+    def trainer(self):
+        import tensorflow as tf
+
+        rate = self.learning_rate
+        encode = (lambda pixels: tf.cast(pixels, tf.float32) * (1 / 255)) if self.is_pixels else None
+        optimizer = tfcore.momentum(rate, self.momentum) if self.momentum else tfcore.sgd(rate)
+        return tfcore.Trainer(self.model, optimizer, encode=encode)
+
 
 # tfcore's runs last about five seconds. Epochs are long, so that Keras pays little between them.
 WORKLOADS = {
@@ -38,3 +65,5 @@ WORKLOADS = {
     "mlp": Workload((784,), (256, 128), 10, batch_size=128, momentum=0.9, epoch_steps=500, epochs=4),
     "conv": Workload((28, 28, 1), None, 10, batch_size=128, momentum=0.9, epoch_steps=100, epochs=1),
 }
+STREAMED = {f"{name}-streamed": dataclasses.replace(WORKLOADS[name], is_streamed=True) for name in ("softmax", "mlp")}
+EVERY = WORKLOADS | STREAMED

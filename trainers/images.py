@@ -1,7 +1,7 @@
 """`tfcore images`: trains a classifier on images, and keeps the run and its report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
@@ -12,6 +12,7 @@ from . import training, user_model
 from .startup import start_devices
 
 if TYPE_CHECKING:
+    from tfcore.engine.devices import Devices
     from tfcore.images.recipe import ImageRecipe
 
 _SCREENCAST_INTERVALS: "training.Options" = {"log_every": 10, "eval_every": 10}
@@ -19,20 +20,20 @@ _SCREENCAST_INTERVALS: "training.Options" = {"log_every": 10, "eval_every": 10}
 
 def run(values: flags.FlagValues) -> None:
     with user_model.errors_located(values.model):
-        images, recipe, strategy = load(values)
-        options = (_SCREENCAST_INTERVALS if values.preset else {}) | training.options_from(values, strategy)
+        images, recipe, devices = load(values)
+        options = (_SCREENCAST_INTERVALS if values.preset else {}) | training.options_from(values, devices.strategy)
         source = _source(values)
         data = source if is_named(source) else Path(source).expanduser().resolve()
         training.run_job("images", tfcore.ImageJob(images, values.run_dir, recipe, **options), values, {"data": data})
 
 
-def load(values: flags.FlagValues) -> tuple[Images, "ImageRecipe", Any]:
+def load(values: flags.FlagValues) -> tuple[Images, "ImageRecipe", "Devices"]:
     # Arrays come first, so that a fault in them is reported without waiting for TensorFlow to load.
     images = None if shard_paths(_source(values)) else tfcore.load_images(_source(values))
-    strategy = start_devices(values)
+    devices = start_devices(values)
     images = images or tfcore.load_images(_source(values))
     start = tfcore.ImageRecipe.screencast() if values.preset else tfcore.ImageRecipe()
-    return images, training.recipe_from(values, start).resolved(images), strategy
+    return images, training.recipe_from(values, start).resolved(images), devices
 
 
 def _source(values: flags.FlagValues) -> str:

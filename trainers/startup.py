@@ -5,11 +5,12 @@ import os
 import platform
 import sys
 import threading
-from typing import Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
-import tfcore
+if TYPE_CHECKING:
+    from tfcore.engine.devices import Devices
 
 
 def load_meanwhile(*modules: str) -> threading.Thread:
@@ -19,16 +20,23 @@ def load_meanwhile(*modules: str) -> threading.Thread:
     return thread
 
 
-def start_devices(values: flags.FlagValues, small_nets: bool = False) -> Any:
-    """Loads TensorFlow, and returns the strategy that the flags ask for."""
+def start_devices(values: flags.FlagValues, small_nets: bool = False) -> "Devices":
+    """Loads TensorFlow, and sets up what the flags and TF_CONFIG ask for."""
     if values.device == "cpu" and "tensorflow" not in sys.modules:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Or TensorFlow would still take the GPUs' memory.
     load_tensorflow(small_nets)
-    # GPUs and TPUs would otherwise round the inputs of float32 products to 10 bits or fewer.
-    sys.modules["tensorflow"].config.experimental.enable_tensor_float_32_execution(False)
-    if importlib.import_module("tfcore.strategies").is_in_cluster():
+    import tensorflow as tf
+
+    from tfcore.engine.devices import Devices
+    from tfcore.strategies import is_in_cluster, strategy
+
+    if is_in_cluster():
         print("Waiting for the other workers in TF_CONFIG.", flush=True)
-    return tfcore.strategy(values.device or "auto", values.tpu)
+    devices = Devices(strategy(values.device or "auto", values.tpu))
+    if devices.kind != "CPU":
+        # GPUs and TPUs would otherwise round the inputs of float32 products to 10 bits or fewer.
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    return devices
 
 
 def load_tensorflow(small_nets: bool = False) -> None:

@@ -34,7 +34,7 @@ def load(values: flags.FlagValues) -> tuple[Table, Decision, dict[str, Any], Any
     """Also the flags that say the same from anywhere, and the strategy, which comes last so faults show at once."""
     rule, arguments = given(values, DECISION), _table_arguments(values)
     decision, table = Decision(**rule), tfcore.load_table(**arguments)
-    strategy = start_devices(values, small_nets=True)
+    strategy = start_devices(values, small_nets=True).strategy
     files = {name: arguments[name] for name in ("data", "test_data") if arguments.get(name, BUNDLED) != BUNDLED}
     paths = {name: Path(file).expanduser().resolve() for name, file in files.items()}
     return table, decision, arguments | paths | {"relabel": values.relabel} | rule, strategy

@@ -38,7 +38,7 @@ class Loop:
     """
 
     def __init__(self, step: Step, devices: Devices, block: Block, mode: str) -> None:
-        self._step, self._devices, self._counter, self._zeros = step, devices, step.state.counter, step.zeros
+        self._step, self._devices, self._counter, self.zeros = step, devices, step.state.counter, step.zeros
         self.variables = step.variables
         self._window, self._batch_size = block.order.shape
         self._batch_specs = block.tensors.specs(self._batch_size)
@@ -73,7 +73,7 @@ class Loop:
         if self.mode == "eager":
             self._run: Callable[..., Any] = functools.partial(self._steps, split or self._step, split)
             return
-        arguments = self.arguments(block, self._zeros, 0, 1)
+        arguments = self.arguments(block, self.zeros, 0, 1)
         steps = functools.partial(self._steps, split or self.traced_step, split)
         self.function = tf.function(steps, autograph=False, jit_compile=is_xla and not self._devices.is_replicated)
         try:
@@ -109,7 +109,7 @@ class Loop:
         return max((steps for steps in range(1, most + 1) if self._window % steps == 0), default=1)
 
     def _trace_step(self, may_fail: bool) -> Any:
-        whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self._zeros)
+        whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self.zeros)
         try:
             traced = trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
         except Exception as error:
@@ -123,7 +123,7 @@ class Loop:
     def _steps(
         self, step: Callable[..., Outcome], split: SplitStep | None, order: tf.Tensor, limits: tf.Tensor, *flat: Any
     ) -> list[Any]:
-        data, sums = tf.nest.pack_sequence_as((self._batch_specs, self._zeros), flat)
+        data, sums = tf.nest.pack_sequence_as((self._batch_specs, self.zeros), flat)
         stop, steps = tf.unstack(limits)
 
         def take_step(batch: Batch, done: tf.Tensor, outcome: Outcome) -> Any:

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import itertools
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -100,9 +102,11 @@ class Stream:
 
         spec = dataset.element_spec
         layout = as_batch(*spec) if type(spec) is tuple else as_batch(spec)
-        with reading():
-            # Handing so light a function to other threads would cost more than it does.
-            for flat, shapes in dataset.map(with_shapes, synchronous=True).padded_batch(length):
+        # Handing so light a function to other threads would cost more than it does. Without a prefetch of a fixed
+        # size, TensorFlow would add one that grows.
+        blocks = dataset.map(with_shapes, synchronous=True).padded_batch(length).prefetch(1)
+        with reading(), _iterating(blocks) as fetch:
+            for flat, shapes in iter(fetch, None):
                 with tf.device("CPU"):
                     block = list(_stretches(layout, flat, shapes.numpy(), done))
                 yield block
@@ -146,6 +150,17 @@ def _stretches(layout: Batch, flat: tuple[tf.Tensor, ...], shapes: np.ndarray, d
         with located(done + start):
             rows = Rows.piece(tf.nest.pack_sequence_as(layout, arrays))
         yield Stretch(start, stop - start, rows, cut[key])
+
+
+@contextlib.contextmanager
+def _iterating(dataset: tf.data.Dataset) -> Iterator[Callable[[], Any]]:
+    """Freeing an iterator can take a minute, when its tuning thread misses the call to stop. So another thread does."""
+    held = [iter(dataset)]
+    try:
+        yield lambda: next(held[0], None)
+    finally:
+        if not sys.is_finalizing():
+            threading.Thread(target=held.clear).start()
 
 
 @contextlib.contextmanager

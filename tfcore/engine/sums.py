@@ -24,7 +24,14 @@ def zeros_like(sums: Any) -> Any:
 
 
 def add_on_device(totals: Any, sums: Any) -> Any:
-    return tf.nest.map_structure(lambda total, part: total + tf.cast(part, total.dtype), totals, sums)
+    def add(total: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
+        part = tf.cast(part, total.dtype)
+        if total.shape.rank != 2:
+            return total + part
+        # Members' tallies are made flat and then reshaped. Only if they are added flat does XLA update them in place.
+        return tf.reshape(tf.reshape(total, [-1]) + tf.reshape(part, [-1]), total.shape)
+
+    return tf.nest.map_structure(add, totals, sums)
 
 
 def add_on_host(totals: Any, sums: Any) -> Any:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -53,7 +54,7 @@ class Shards:
             # A last batch of a few rows would be a noisy step. Each epoch leaves out other rows.
             is_cut = len(self) >= self.batch_size
         layout, batches = self.layout, records.batch(self.batch_size, drop_remainder=is_cut)
-        return batches.map(lambda own: (layout.images(own), layout.labels(own)), tf.data.AUTOTUNE, deterministic=True)
+        return batches.map(lambda own: (layout.images(own), layout.labels(own)), os.cpu_count(), deterministic=True)
 
     def __len__(self) -> int:
         return int(self.scan.counts.sum())
@@ -139,7 +140,11 @@ class Shards:
     def _records(self, paths: tuple[Path, ...]) -> tf.data.Dataset:
         """Training takes from many files in turn, as each may hold few classes."""
         files = tf.data.Dataset.from_tensor_slices(([str(path) for path in paths], list(map(_compression, paths))))
-        records = files.interleave(tf.data.TFRecordDataset, _MOST_OPEN_FILES if self.is_training else 1)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # It lets buffers grow, and its thread can hold up the program's end.
+        records = files.with_options(options).interleave(
+            tf.data.TFRecordDataset, _MOST_OPEN_FILES if self.is_training else 1
+        )
         if self.held_out is None:
             return records
         held_out = self.held_out

@@ -1,0 +1,66 @@
+"""The TensorFlow half of the replay check: `python benchmarks/replay_export.py FOLDER`.
+
+It writes the real Trainer's compiled loops as StableHLO, each with its inputs and the outputs that TensorFlow got.
+"""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from workloads import WORKLOADS
+
+import tfcore
+
+ROWS, MEMBERS, CHECKED_STEPS = 4000, 30, 20
+
+
+class Witness:
+    """Stands where a Run would, to be shown the loop."""
+
+    checkpoint_every = None
+
+    def before_training(self, plan, loop):
+        self.feed, self.loop = plan.feed, loop
+
+
+def trainers():
+    for name in ("softmax", "mlp"):
+        yield name, WORKLOADS[name], 1, WORKLOADS[name].trainer()
+    work = WORKLOADS["credit"]
+    optimizer = tfcore.sgd(work.learning_rate)
+    yield "sweep", work, MEMBERS, tfcore.MemberTrainer(work.model, optimizer, MEMBERS)
+
+
+def export(folder, name, work, members, trainer):
+    trainer.keeper = witness = Witness()
+    rows = tuple(part[:ROWS] for part in work.rows())
+    with contextlib.closing(trainer.train(rows, batch_size=work.batch_size, steps=0)):
+        loop, block = witness.loop, witness.feed.block(0)
+    arguments = loop.arguments(block, loop.zeros, CHECKED_STEPS, CHECKED_STEPS)
+    concrete = loop.function.get_concrete_function(*arguments)
+    (folder / f"{name}.mlir").write_text(loop.function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
+
+    # XLA takes the arguments that are not empty, then what was captured. It returns the results, then the variables.
+    variables = {id(variable.handle): variable for variable in [*concrete.variables, *loop.variables.values()]}
+    captured = [variables.get(id(tensor), tensor) for tensor in concrete.captured_inputs]
+    inputs = [value.numpy() for value in [*arguments, *captured] if value.shape.num_elements()]
+    results = [*loop.function(*arguments), *(value for value in captured if isinstance(value, tf.Variable))]
+    arrays = {f"inputs/{at}": value for at, value in enumerate(inputs)}
+    arrays |= {f"outputs/{at}": value.numpy() for at, value in enumerate(results)}
+    np.savez_compressed(folder / f"{name}.npz", **arrays)
+    sizes = [*work.row_shape, *work.hidden, work.classes]
+    return {"sizes": sizes, "members": members, "rate": work.learning_rate, "momentum": work.momentum}
+
+
+def main():
+    folder = Path(sys.argv[1])
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # As the commands do on a GPU or TPU.
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "loops.json").write_text(json.dumps({name: export(folder, name, *rest) for name, *rest in trainers()}))
+
+
+if __name__ == "__main__":
+    main()
