@@ -23,12 +23,14 @@ class Tracking(tf.Module):
         self.centre = tf.Variable(tf.zeros(5), False)
         self.calls = tf.Variable(0, False, dtype=tf.int64)
         self.rows = tf.Variable(0, False, dtype=tf.int64, aggregation=tf.VariableAggregation.SUM)
+        self.least = tf.Variable([1e9, np.inf, -0.1], False)
         self.frozen = tf.Variable(tf.fill([5], 0.1), False)
 
     def __call__(self, x, training):
         logits = (x - self.centre + self.frozen) @ self.w + self.b
         if training:
             self.centre.assign(0.9 * self.centre + 0.1 * tf.reduce_mean(x, 0))
+            self.least.assign(tf.minimum(self.least, 1.5))
             self.calls.assign_add(1)
             self.rows.assign_add(x.shape[0])
         return logits
@@ -74,6 +76,7 @@ def expected():
         seen.append(scored)
     trained = list(map(np.concatenate, zip(*seen, strict=True)))
     state = {"w": w, "b": b, "centre": centre, "calls": STEPS, "rows": len(trained[0]), "frozen": np.full(5, 0.1)}
+    state["least"] = [1.5, 1.5, -0.1]
     scores = figures("train", *trained) | figures("test", *forward(slice(None))[2])
     return scores | {f"model/{name}": value for name, value in state.items()}
 

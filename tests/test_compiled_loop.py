@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import Dropping, blobs, loans, small_trainer, train, two_cpus, write_csv
+from tensorflow.python.distribute import tpu_strategy
 from tensorflow.python.framework import op_def_registry
 
 import tfcore
@@ -35,6 +36,8 @@ def faults(function):
     graph, found = function.graph.as_graph_def(add_shapes=True), set()
     for node in nodes(graph):
         kinds = {kind for value in node.attr.values() for kind in (value.type, *value.list.type)}
+        if node.op == "TPUCompilationResult":  # The compiler's message, on the host.
+            continue
         kinds |= {result.type for result in getattr(op_def_registry.get(node.op), "output_arg", ())}
         found |= {dtype.name for dtype in (tf.string, tf.float64) if dtype.as_datatype_enum in kinds}
         if node.op in _CALLBACKS:
@@ -81,6 +84,31 @@ def test_no_built_in_loop_holds_what_a_gpu_or_tpu_cannot_take(loop_of):
         (ensemble.trainer, ensemble.rows["train"]),
     ]:
         assert faults(loop_of(trainer, data)) == set()
+
+
+def unconnected_tpu_strategy():
+    """TensorFlow's own TPU code, with two logical CPUs where it would have asked a TPU for its cores."""
+    strategy, extended = object.__new__(tf.distribute.TPUStrategy), object.__new__(tpu_strategy.TPUExtended)
+    tf.distribute.StrategyExtended.__init__(extended, strategy)
+    cores = [f"/job:localhost/replica:0/task:0/device:CPU:{index}" for index in range(2)]
+    vars(extended).update(
+        _tpu_devices=np.array(cores, object)[:, None],
+        _tpu_metadata=types.SimpleNamespace(num_cores=2),
+        _logical_device_stack=[0],
+        _device_assignment=None,
+        _use_var_policy=True,
+        _use_spmd_for_xla_partitioning=False,
+        _using_custom_device=False,
+    )
+    tf.distribute.Strategy.__init__(strategy, extended)
+    strategy._enable_packed_variable_in_eager_mode = True
+    return strategy
+
+
+def test_the_loop_traces_for_a_tpu_with_one_all_reduce(loop_of):
+    loop = loop_of(small_trainer(strategy=unconnected_tpu_strategy(), accumulate=2), blobs())
+    ops = [node.op for node in nodes(loop.graph.as_graph_def())]
+    assert (ops.count("TPUReplicateMetadata"), ops.count("CrossReplicaSum"), faults(loop)) == (1, 1, set())
 
 
 class Convolving(tf.Module):

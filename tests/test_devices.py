@@ -108,7 +108,7 @@ def test_a_job_on_replicas_exports_a_model_for_one_device():
 
 
 def test_a_ready_model_must_come_from_the_strategys_scope():
-    with pytest.raises(tfcore.InputError, match="was not made under the Trainer's strategy"):
+    with pytest.raises(tfcore.InputError, match="was not made as the Trainer's strategy needs"):
         train(small_trainer(tfcore.MLP([5, 3]), strategy=two_cpus()), blobs(), steps=1)
 
 

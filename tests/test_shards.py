@@ -50,7 +50,7 @@ def test_the_command_streams_shards_resumes_exactly_and_predicts(capsys):
     for index in range(3):
         write(f"data/digits-train.tfrecord-{index:05}-of-00003", *(part[index::3] for part in DIGITS.train))
     write("data/digits-test.tfrecord-00000-of-00001", *DIGITS.test)
-    flags = ["images", "--data=data", "--hidden=", "--schedule=constant", "--mode=graph"]
+    flags = ["images", "--data=data", "--hidden=", "--schedule=constant", "--mode=graph", "--eval_every=100"]
     assert main([*flags, "--steps=15", "--run_dir=run"]) == main([*flags, "--steps=40", "--run_dir=run"]) == 0
     recipe = tfcore.ImageRecipe(hidden=(), schedule="constant", mode="graph", steps=40)
     with tfcore.ImageJob(tfcore.load_images("data"), "whole", recipe) as job:
@@ -73,6 +73,7 @@ def test_the_command_streams_shards_resumes_exactly_and_predicts(capsys):
         (np.arange(200) % 2 / 2, FORMS["bytes"], "Cannot read data"),
         (np.arange(200) % 2, lambda image: {"photo": b""}, 'name the image "image"'),
         (np.arange(200) % 2, lambda image: {"image": image.tobytes()}, "64 bytes is unclear"),
+        (np.arange(200) % 2, lambda image: {"x": image.astype("i4").tobytes(), "depth": 1, **SIDES}, "is unclear"),
         (np.arange(200) % 2, lambda image: FORMS["png"](image[: 7 + image.sum() % 2]), "all at one size"),
     ],
 )
@@ -81,6 +82,20 @@ def test_faulty_shards_are_named(labels, form, cause, monkeypatch):
     monkeypatch.setattr(shards, "_BYTES_PER_SCAN", 1000)
     write("data/train.tfrecord", DIGITS.test[0][:200], labels, form)
     with pytest.raises(tfcore.InputError, match=cause):
+        tfcore.load_images("data")
+
+
+def test_splits_are_found_by_name_and_secret_test_labels_are_passed_over():
+    pixels, labels = DIGITS.test[0][:20], np.arange(20) % 2
+    Path("data").mkdir()
+    write("data/train/0.tfrecord", pixels, labels, compression="ZLIB")
+    write("data/test-00000-of-00001", pixels, labels * 0 - 1)
+    write("data/validation-00000-of-00001", pixels[:6], labels[:6])
+    Path("data/train/0.tfrecord.idx").write_text("0 100")
+    images = tfcore.load_images("data")
+    assert (len(images.train), len(images.test)) == (20, 6)
+    write("data/extra.tfrecord", pixels, labels)
+    with pytest.raises(tfcore.InputError, match="must have just one of"):
         tfcore.load_images("data")
 
 

@@ -87,6 +87,12 @@ def test_evaluation_and_prediction_cover_each_row_of_a_stream_once(monkeypatch):
     assert binned["rows"] == 143 and abs(binned["auc"] - exact) <= binned["auc_bound"] > 0
 
 
+def test_a_generator_that_runs_once_is_scored_whole():
+    batches = iter(np.split(X[:200], 25))
+    dataset = Dataset.from_generator(lambda: batches, output_signature=tf.TensorSpec([None, 5]))
+    assert len(quick_trainer(mode="eager").predict(dataset)) == 200
+
+
 class Bag(tf.Module):
     def __init__(self):
         self.table = tf.Variable(tf.zeros([4, 2]))

@@ -152,6 +152,19 @@ def test_nothing_is_traced_or_compiled_again_during_a_run():
     assert len(seen) == 1
 
 
+def test_a_change_to_the_model_takes_effect_even_if_an_evaluation_sees_it_first():
+    class Scaled(tfcore.MLP):
+        def __call__(self, x):
+            return super().__call__(x) * getattr(self, "scale", 1.0)
+
+    trainer, norms = small_trainer(lambda: Scaled([5, 3]), mode="graph", metrics={}), []
+    for scores in trainer.train(blobs(), batch_size=8, steps=2, every=1):
+        norms.append(scores["gradient_norm"])
+        trainer.model.scale = 0.0
+        trainer.evaluate(blobs())
+    assert norms[0] > norms[1] == 0
+
+
 def asserting(x):
     tf.debugging.assert_less(x, 1e6)
     return x

@@ -85,7 +85,8 @@ def _tpu_strategy(address: str) -> tf.distribute.Strategy:
         address = f"grpc://{address.removeprefix('grpc://')}"
     try:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address)
-        tf.config.experimental_connect_to_cluster(resolver)
+        # Datasets and checks stay on this machine, which has the files.
+        tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
     except (tf.errors.OpError, RuntimeError, ValueError) as error:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import tfcore
-from tfcore.images.data import Images, is_named, shard_paths
+from tfcore.images.data import Images, is_named
+from tfcore.images.shard_files import shard_files
 
 from . import training, user_model
 from .startup import start_devices
@@ -29,7 +30,7 @@ def run(values: flags.FlagValues) -> None:
 
 def load(values: flags.FlagValues) -> tuple[Images, "ImageRecipe", "Devices"]:
     # Arrays come first, so that a fault in them is reported without waiting for TensorFlow to load.
-    images = None if shard_paths(_source(values)) else tfcore.load_images(_source(values))
+    images = None if shard_files(_source(values)) else tfcore.load_images(_source(values))
     devices = start_devices(values)
     images = images or tfcore.load_images(_source(values))
     start = tfcore.ImageRecipe.screencast() if values.preset else tfcore.ImageRecipe()

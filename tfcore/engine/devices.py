@@ -23,6 +23,9 @@ class Devices:
         self.workers, self.replicas = Workers(strategy), strategy.num_replicas_in_sync
         self.local_replicas = self.replicas // self.workers.count
         self.is_tpu = isinstance(strategy, _TPU_STRATEGIES)
+        if self.is_tpu:
+            # A packed variable gets no gradient outside `strategy.run`, where the whole step is traced.
+            strategy._enable_packed_variable_in_eager_mode = False
         # One device needs no `strategy.run`, so its whole loop can be compiled.
         self.is_replicated = self.replicas > 1 or self.is_tpu
         first = _first_device(strategy)
@@ -57,8 +60,9 @@ class Devices:
     def refuse_misplaced(self, variables: Mapping[str, tf.Variable]) -> None:
         for name, variable in variables.items():
             owner = getattr(variable, "distribute_strategy", None)
-            if owner is not self.strategy and (self.is_replicated or len(copies(variable)) > 1):
-                raise InputError(f"{name} was not made under the Trainer's strategy; {_LET_IT_BUILD}.")
+            is_foreign = owner is not self.strategy and (self.is_replicated or len(copies(variable)) > 1)
+            if is_foreign or getattr(variable, "_packed_variable", None) is not None:
+                raise InputError(f"{name} was not made as the Trainer's strategy needs; {_LET_IT_BUILD}.")
 
     def refuse_unmergeable(self, written: Mapping[str, tf.Variable]) -> None:
         """Each replica must be able to assign its own copy of the model's state, without waiting for the others."""

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -114,6 +115,9 @@ class Loop:
             traced = trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
         except Exception as error:
             # Code that is being debugged may call .numpy() and so be impossible to trace.
+            if isinstance(error, NotImplementedError) and self._devices.is_replicated:
+                fault = traceback.extract_tb(error.__traceback__)[-1].name
+                raise InputError(f"Mirrored variables lack {fault}; use assign or scatter_add in the model.") from error
             if may_fail and not isinstance(error, InputError):
                 return None
             raise

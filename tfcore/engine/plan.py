@@ -5,9 +5,10 @@ import dataclasses
 import weakref
 from typing import Protocol
 
-from .feeds import RowsFeed, StreamFeed
+from .feeds import RowsFeed
 from .intervals import next_multiple
 from .loop import Loop
+from .stream_feed import StreamFeed
 
 
 class Keeper(Protocol):

@@ -36,7 +36,11 @@ class Programs:
         self.makes_variables = True
         self._forget()
 
-    def are_stale(self) -> bool:
+    def holds(self, loop: Loop) -> bool:
+        """Whether `loop` is still of the model as it is."""
+        return not self._are_stale() and loop in self._loops.values()
+
+    def _are_stale(self) -> bool:
         """A trace holds on to the layers and the Python values that it saw, such as a flag that freezes a layer."""
         return self._mode != "eager" and attributes(self._objective.model) != self._traced_attributes
 
@@ -80,7 +84,7 @@ class Programs:
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:
-        if self.are_stale():
+        if self._are_stale():
             self._forget()
         yield
         # Taken again, because a model may count its own calls.
@@ -113,4 +117,5 @@ class Programs:
     def _try_out(self, rows: Rows) -> None:
         with seeded(self._objective.seed) if self.makes_variables else contextlib.nullcontext(), self._devices.scope():
             self._objective.try_out(rows)
+        self._state.complete()
         self.makes_variables = False

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..errors import InputError
 from .devices import Devices
-from .graphs import trace
+from .graphs import nodes, trace
 from .rows import Batch
 from .shares import Share, cut, take
 from .step import Outcome, Step
@@ -17,6 +18,7 @@ from .sums import add_on_device
 
 # Sets the seeds of a step's parts far apart, in the 32 bits that XLA keeps.
 _SEED_STRIDE, _SEEDS = 0x4F1BBCDD, 2**31
+_OWN_ALL_REDUCE = "The model merges values across replicas, which only the Trainer may do; drop that call."
 
 
 class SplitStep:
@@ -77,7 +79,14 @@ class SplitStep:
         # One device compiles the whole loop, and a TPU the whole step.
         is_compiled = self._mode == "xla" and self._devices.is_replicated and not self._devices.is_tpu
         specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, arguments)
-        traced = trace(function, *specs, compiled=is_compiled)
+        try:
+            traced = trace(function, *specs, compiled=is_compiled)
+        except RuntimeError as error:
+            if "merge_call" not in str(error):
+                raise
+            raise InputError(_OWN_ALL_REDUCE) from error
+        if any(node.op.startswith("Collective") for node in nodes(traced.graph.as_graph_def())):
+            raise InputError(_OWN_ALL_REDUCE)
         if is_harmless and is_compiled:
             device = tf.identity(0.0).device
 
@@ -109,27 +118,26 @@ class SplitStep:
         gradients, total_loss, sums = self._step.measure(part, seed, rows, tf.tile(counted, [self._lanes]))
         share, changes = tf.reduce_sum(tf.cast(counted, tf.float32)) / rows, {}
         for name, variable in self._written.items():
-            change = self._as_addend(variable.read_value()) - self._base(before[name])
-            rule = self._devices.aggregation(variable)
+            old, new = self._as_addend(before[name]), self._as_addend(variable.read_value())
+            rule, counts = self._devices.aggregation(variable), share > 0
             if rule == tf.VariableAggregation.SUM:
-                changes[name] = tf.where(share > 0, change, 0)
+                addend = new - old
             elif rule == tf.VariableAggregation.ONLY_FIRST_REPLICA or not variable.dtype.is_floating:
-                changes[name] = tf.where(tf.equal(number, 0), change, 0)
+                addend, counts = new, tf.equal(number, 0)
             else:
-                changes[name] = tf.where(share > 0, change * tf.cast(share, change.dtype), 0)
+                addend = new * tf.cast(share, new.dtype)
+            # What no share has changed is marked, or the mean's rounding would make it drift.
+            changes[name] = tf.where(counts, tf.stack([addend, tf.cast(tf.not_equal(new, old), new.dtype)]), 0)
             variable.assign(before[name], read_value=False)
         return gradients, total_loss, changes, add_on_device(self._step.zeros, sums)
 
     def _update(self, gradients: Any, total_loss: tf.Tensor, changes: dict[str, tf.Tensor], *when: tf.Tensor) -> Any:
         for name, variable in self._written.items():
-            variable.assign(
-                tf.cast(self._base(variable.read_value()) + changes[name], variable.dtype), read_value=False
-            )
+            old, (total, changed) = variable.read_value(), tf.unstack(changes[name])
+            new = tf.cast(total, old.dtype)
+            new = old + new if self._devices.aggregation(variable) == tf.VariableAggregation.SUM else new
+            variable.assign(tf.where(changed > 0, new, old), read_value=False)
         return self._step.update(gradients, total_loss, *when)
-
-    def _base(self, value: tf.Tensor) -> tf.Tensor:
-        """What a change is measured from. State may start at infinity, as a running minimum does."""
-        return tf.where(tf.math.is_finite(value), value, 0) if value.dtype.is_floating else self._as_addend(value)
 
     def _as_addend(self, value: tf.Tensor) -> tf.Tensor:
         # A TPU's all-reduce has no int64, and a GPU's no int32.

@@ -21,6 +21,12 @@ class State:
         self._waiting: Mapping[str, np.ndarray] = {}
         self._assigned: set[str] = set()
         self._prefixes: tuple[str, ...] = ()
+        self.complete()
+
+    def complete(self) -> None:
+        """Making a mirrored variable takes every worker, so none may be left for the chief's next save to make."""
+        if self._devices.workers.count > 1:
+            self.variables()
 
     def slots(self, variable: tf.Variable) -> list[tf.Variable]:
         if variable.ref() not in self._slots:

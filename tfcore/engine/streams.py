@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -11,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..errors import InputError, first_line, require_whole
+from ..errors import InputError, first_line, require_callable, require_whole
 from .rows import BYTES_PER_BLOCK, Batch, Rows, stored_type
 
-_MOST_BATCHES_PER_PIECE, _ROWS_IF_UNBATCHED = 1024, 512
+_MOST_BATCHES_PER_PIECE, _ROWS_IF_UNBATCHED, _GUESSED_SIZE = 1024, 512, 128
 
 
 class Stretch(NamedTuple):
@@ -36,16 +37,19 @@ class Stream:
     def __init__(self, source: Any, batch_size: int | None, *, labelled: bool = True) -> None:
         if batch_size is not None:
             require_whole("batch_size", batch_size)
+        if callable(source):
+            require_callable("Data that is a function", source, "epoch")
         self.source, self.batch_size, self._is_labelled = source, batch_size, labelled
         self._first_epoch = self._parts(0)
         self.is_batched = _is_batched(self._first_epoch)
-        self._cut: Callable[[tf.data.Dataset], tf.data.Dataset] = lambda dataset: dataset
-        if not self.is_batched:
-            self._cut = lambda dataset: dataset.batch(batch_size or _ROWS_IF_UNBATCHED)
-        self.sample = self._first_batch()
-        if batch_size and self.is_batched and len(self.sample) != batch_size:
-            self._cut = lambda dataset: dataset.rebatch(batch_size)
-            self.sample = self._first_batch()
+        self._is_recut = False
+
+    @functools.cached_property
+    def sample(self) -> Rows:
+        """The first batch."""
+        first = self._first_batch()
+        self._is_recut = bool(self.batch_size and self.is_batched and len(first) != self.batch_size)
+        return self._first_batch() if self._is_recut else first
 
     @staticmethod
     def takes(data: Any) -> bool:
@@ -58,8 +62,8 @@ class Stream:
         count = int(dataset.cardinality())
         if count == tf.data.INFINITE_CARDINALITY:
             raise InputError("The dataset never ends, so it has no epochs; give steps, or drop its repeat().")
-        with reading():
-            return count if count >= 0 else int(dataset.reduce(np.int64(0), lambda count, _: count + 1))
+        with reading():  # In many short calls, between which Ctrl-C works.
+            return count if count >= 0 else sum(map(len, dataset.map(lambda *_: 0, synchronous=True).batch(64)))
 
     def blocks(self, epoch: int, skipped: int, length: int) -> Iterator[list[Stretch]]:
         """Of `length` batches, but for the last. A plain dataset is one endless epoch, in which it repeats."""
@@ -71,13 +75,25 @@ class Stream:
         """The rows of the first epoch, once."""
         if self._first_epoch.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise InputError("The dataset never ends, so it cannot be evaluated; drop its repeat(), or add take().")
-        length = min(max(1, BYTES_PER_BLOCK // self.sample.nbytes), _MOST_BATCHES_PER_PIECE)
-        return (stretch.rows for block in self._blocks(self._cut(self._first_epoch), 0, length) for stretch in block)
+        # Guessed, because a look at the first batch would lose it from a generator that runs only once.
+        shapes = [part.shape for part in tf.nest.flatten(self._cut(self._first_epoch).element_spec)]
+        values = sum(math.prod(size or _GUESSED_SIZE for size in shape) for shape in shapes)
+        return self._pieces(min(max(1, BYTES_PER_BLOCK // (4 * values)), _MOST_BATCHES_PER_PIECE))
 
     def _first_batch(self) -> Rows:
-        for block in self._blocks(self._cut(self._first_epoch), 0, 1):
-            return block[0].rows
-        raise InputError("The dataset is empty; check its files and filters.")
+        return next(self._pieces(1))
+
+    def _pieces(self, length: int) -> Iterator[Rows]:
+        block = None
+        for block in self._blocks(self._cut(self._first_epoch), 0, length):
+            yield from (stretch.rows for stretch in block)
+        if block is None:
+            raise InputError("The dataset is empty; check its files and filters.")
+
+    def _cut(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        if not self.is_batched:
+            return dataset.batch(self.batch_size or _ROWS_IF_UNBATCHED)
+        return dataset.rebatch(self.batch_size) if self._is_recut else dataset
 
     def _parts(self, epoch: int) -> tf.data.Dataset:
         dataset = self.source(epoch) if callable(self.source) else self.source

@@ -1,6 +1,7 @@
 """The Trainer: a model, a loss and an optimizer behind one compiled loop."""
 
 import contextlib
+import itertools
 import math
 import time
 import warnings
@@ -16,7 +17,7 @@ from ..errors import Diverged, InputError, require_callable, require_choice, req
 from . import fingerprint
 from .devices import Devices
 from .evaluation import Evaluation
-from .feeds import Block, RowsFeed, StreamFeed, stream_state
+from .feeds import Block, RowsFeed
 from .intervals import default_interval, next_multiple
 from .lanes import Lanes
 from .loop import Ending, Loop
@@ -33,6 +34,7 @@ from .rows import Rows
 from .scores import Scores
 from .state import State
 from .step import Method
+from .stream_feed import StreamFeed, stream_state
 from .streams import Stream
 from .variables import seeded, unmirrored
 
@@ -233,8 +235,13 @@ class Trainer:
 
     @contextlib.contextmanager
     def _evaluating(self, source: Rows | Stream) -> Iterator[tuple[Evaluation, Iterable[Rows]]]:
-        with self._programs.evaluation(source if isinstance(source, Rows) else source.sample) as evaluation:
-            yield evaluation, [source] if isinstance(source, Rows) else map(self._programs.tried, source.pieces())
+        pieces = iter([source]) if isinstance(source, Rows) else source.pieces()
+        first = next(pieces)
+        with self._programs.evaluation(first) as evaluation:
+            yield (
+                evaluation,
+                [first] if first is source else itertools.chain([first], map(self._programs.tried, pieces)),
+            )
 
     def _prepare(self, plan: Plan) -> Loop:
         started, feed = time.perf_counter(), plan.feed
@@ -254,14 +261,16 @@ class Trainer:
         hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
         with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
             while (step := self._checked_step(plan)) < plan.steps:
-                if self._programs.are_stale():
+                if not self._programs.holds(loop):
                     loop, checked = self._prepare(plan), None
                 with plan.keeper.calling(step) if plan.keeper else contextlib.nullcontext(False) as is_single:
                     started = time.perf_counter()
                     block = feed.block(step)
                     waited = time.perf_counter() - started
-                    if isinstance(feed, StreamFeed) and block is not checked:
-                        loop, checked = self._programs.stream_loop(block, feed.batches_before(block)), block
+                    if isinstance(feed, StreamFeed):
+                        self.devices.workers.require_same_batches(block.shapes)
+                        if block is not checked:
+                            loop, checked = self._programs.stream_loop(block, feed.batches_before(block)), block
                     fixed = plan.next_report(step), next_multiple(step, feed.window)
                     most = 1 if is_single else progress.steps_per_call
                     # Each worker has its own clock, but all must end their calls together.

@@ -3,13 +3,14 @@
 import contextlib
 import io
 import json
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ..errors import InputError, WorkerLost, first_line
+from ..errors import InputError, WorkerLost
 
 # Any other worker's failure reaches this one as the failure of its next collective op.
 _OF_THE_NETWORK = (
@@ -78,6 +79,10 @@ class Workers:
                     "flags and whole data, and seed any shuffle."
                 )
 
+    def require_same_batches(self, shapes: str) -> None:
+        if self.count > 1 and len(set(self.gathered(zlib.crc32(shapes.encode())))) > 1:
+            raise InputError("The workers' batches differ in shape; give each the same dataset, and seed any shuffle.")
+
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         try:
@@ -87,8 +92,8 @@ class Workers:
             if self.count == 1 or not (is_relayed or isinstance(error, _OF_THE_NETWORK)):
                 raise
             raise WorkerLost(
-                f"Another worker has stopped or cannot be reached ({first_line(error)[:120]}). Start every worker "
-                "again with the same command; the run goes on from the chief's last checkpoint."
+                "Another worker has stopped or cannot be reached. Start every worker again with the same command; the "
+                "run goes on from the chief's last checkpoint."
             ) from error
 
     def _broadcast(self, content: bytes, sender: int) -> bytes:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -13,10 +12,10 @@ import numpy as np
 from ..errors import InputError, first_line
 from .download import SOURCES, cached_folder
 from .idx import idx_paths, read_idx
+from .shard_files import ShardFiles, shard_files
 
 _TEST_SHARE = 0.2
 _NPZ_LAYOUTS = [("x_train", "y_train", "x_test", "y_test"), ("x_train", "y_train"), ("x", "y"), ("images", "labels")]
-_SHARD = re.compile(r"[^.].*\.(tfrecords?|tfrec|record)([-_.].*)?", re.IGNORECASE)
 # A first shuffle this far from the classes' shares, beyond chance, means that the records are sorted.
 _MOST_IMBALANCE = 0.25
 Split = tuple[np.ndarray, np.ndarray]
@@ -50,8 +49,8 @@ class Images:
 
 def load_images(source: str | os.PathLike[str] = "digits") -> Images:
     """`source` is "digits", "mnist", "fashion-mnist", an `.npz` file, or a folder of IDX or TFRecord files."""
-    if shards := shard_paths(source):
-        return _streamed(*shards, str(source))
+    if not is_named(source) and (files := shard_files(source)):
+        return _streamed(files, str(source))
     arrays = _read(source)
     train = _checked(arrays["x_train"], arrays["y_train"], f"{source}: the training")
     classes = _count_classes(np.unique(train[1]), source, train[1])
@@ -77,31 +76,16 @@ def is_named(source: str | os.PathLike[str]) -> bool:
     return source == "digits" or source in SOURCES
 
 
-def shard_paths(source: str | os.PathLike[str]) -> tuple[tuple[Path, ...], tuple[Path, ...]] | None:
-    """The training and the test files, if `source` is a TFRecord file or a folder that has some."""
-    path = Path(source).expanduser()
-    if not source or is_named(source) or not path.exists():
-        return None
-    found = sorted(p for p in (path.iterdir() if path.is_dir() else [path]) if _SHARD.fullmatch(p.name) and p.is_file())
-
-    def named(word: str) -> tuple[Path, ...]:
-        return tuple(p for p in found if path.is_dir() and re.search(f"(?<![a-z]){word}(?![a-z])", p.name.lower()))
-
-    train, test = named("train(ing)?"), named("test(ing)?") or named("(val|valid|validation|eval)")
-    if both := set(train) & set(test):
-        raise InputError(f"{min(both)} is named both for training and for testing; keep one of those words.")
-    if not train and test:
-        return (), test
-    return (train or tuple(found), test) if found else None
-
-
-def _streamed(train_paths: tuple[Path, ...], test_paths: tuple[Path, ...], source: str) -> Images:
+def _streamed(files: ShardFiles, source: str) -> Images:
     from .shards import Shards  # It loads TensorFlow.
 
-    if not train_paths:
+    if not files.train:
         raise InputError(f'{source} has no training shards; put "train" in their names.')
-    train = Shards(train_paths, source, is_training=True, held_out=None if test_paths else False)
-    test = Shards(test_paths or train_paths, source, held_out=None if test_paths else True)
+    others = (Shards(paths, source) for paths in (files.test, files.validation) if paths)
+    # Where the test labels are secret, they are stored as -1.
+    test = next((own for own in others if own.scan.classes.tolist() != [-1]), None)
+    train = Shards(files.train, source, is_training=True, held_out=False if test is None else None)
+    test = Shards(files.train, source, held_out=True) if test is None else test
     if train.layout != test.layout:
         raise InputError(f"{source}: the training and test records differ in shape, type or keys; write both alike.")
     present, counts, early, _ = train.scan

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
@@ -94,9 +95,15 @@ def _form_of(images: list[Any], stated: tuple[int, ...] | None, source: str) -> 
         types = [(tf.float32 if kind == "float_list" else tf.int64, 1)]
     for shape in shapes:
         for dtype, width in types:
-            if size and size == math.prod(shape) * width:
+            if size and size == math.prod(shape) * width and (width == 1 or not _are_integers(values[0][0])):
                 return "raw" if kind == "bytes_list" else "list", dtype, [shape]
     raise InputError(
         f"{source}: the shape of an image of {size:,} {'bytes' if kind == 'bytes_list' else 'values'} is unclear; "
         "store PNG or JPEG, or give each record a height, width and depth that fit its uint8 or float32 pixels."
     )
+
+
+def _are_integers(content: bytes) -> bool:
+    """Read as float32, they are far too small to be pixels."""
+    sizes = abs(np.frombuffer(content, "<f4"))
+    return bool(((sizes > 0) & (sizes < np.finfo(np.float32).tiny)).any())

@@ -153,4 +153,8 @@ class Shards:
 
 def _compression(path: Path) -> str:
     with path.open("rb") as file:
-        return "GZIP" if file.read(3) == b"\x1f\x8b\x08" else ""
+        start = file.read(8)
+    # A plain file starts with a record's length, in eight bytes.
+    return (
+        "" if not any(start[4:]) and not start.startswith(b"\x1f\x8b\x08") else "ZLIB" if start[0] == 0x78 else "GZIP"
+    )

@@ -12,8 +12,9 @@ from typing import IO
 import numpy as np
 
 from ..errors import InputError, first_line
-from .data import is_named, load_images, shard_paths
+from .data import is_named, load_images
 from .idx import idx_paths, opened_idx
+from .shard_files import shard_files
 from .shards import Shards
 
 _VALUES_PER_BATCH = 2**22
@@ -28,8 +29,8 @@ def image_batches(source: str | os.PathLike[str] | np.ndarray, shape: tuple[int,
         source = "the array" if isinstance(source, np.ndarray) else source
         _check(pixels.shape, pixels.dtype, shape, source)
         batches: Iterator[np.ndarray] = (pixels[start : start + rows] for start in range(0, len(pixels), rows))
-    elif paths := shard_paths(source):
-        shards = Shards(paths[1] or paths[0], str(source))
+    elif files := shard_files(source):
+        shards = Shards(files.test or files.validation or files.train, str(source))
         _check((1, *shards.layout.shape), np.dtype(shards.layout.dtype.as_numpy_dtype), shape, source)
         batches = shards.images()
     else:

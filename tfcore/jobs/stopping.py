@@ -41,7 +41,9 @@ class EarlyStopping:
         return bool(self.best_steps) and min(self._memory.state["checks_since_best"]) >= self._patience
 
     def check(self, losses: Any) -> None:
-        state, trainer, losses = self._memory.state, self._trainer, np.atleast_1d(losses)
+        state, trainer, own = self._memory.state, self._trainer, np.atleast_1d(losses)
+        # Another machine's rounding must not lead a worker to another decision.
+        losses = np.array(trainer.devices.workers.from_chief(own.tolist))
         waited = np.array(state.get("checks_since_best", [0] * len(losses)))
         best = np.array(state.get("best_losses", [np.inf] * len(losses)), float)
         is_better = (losses < best) & (waited < self._patience)

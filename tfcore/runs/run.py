@@ -143,6 +143,8 @@ class Run:
     def _opened(self) -> Iterator["Run"]:
         self._path = self.directory.absolute()
         with contextlib.ExitStack() as self._cleanup:
+            if self._is_unnamed and self.is_chief:
+                self._cleanup.callback(remove_if_unused, self._path)
             self._resume()
             self._cleanup.enter_context(self._signals.held())
             if self._profile:
@@ -182,8 +184,6 @@ class Run:
 
     def _claim(self) -> dict[str, np.ndarray]:
         """Returns the newest checkpoint, or else the weights that a new run starts from, if any."""
-        if self._is_unnamed:
-            self._cleanup.callback(remove_if_unused, self._path)
         manifest = self._cleanup.enter_context(claimed(self.directory))
         if "sweep" in manifest:
             raise InputError(f"{self.directory} holds a sweep; its winner's run is in its folder `best`.")
