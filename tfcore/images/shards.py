@@ -154,7 +154,7 @@ class Shards:
 def _compression(path: Path) -> str:
     with path.open("rb") as file:
         start = file.read(8)
+    if start.startswith(b"\x1f\x8b\x08"):
+        return "GZIP"
     # A plain file starts with a record's length, in eight bytes.
-    return (
-        "" if not any(start[4:]) and not start.startswith(b"\x1f\x8b\x08") else "ZLIB" if start[0] == 0x78 else "GZIP"
-    )
+    return "ZLIB" if any(start[4:]) and start[0] == 0x78 else ""
