@@ -11,8 +11,10 @@ import pytest
 from helpers import loans, write_csv
 
 import tfcore
-from tfcore.tables import reader
+from tfcore import limits
+from tfcore.tables import database, reader
 from tfcore.tables.cells import Spelling
+from tfcore.tables.familiar import Familiar
 from tfcore.tables.split import stratified
 
 COLUMNS = {name: values for name, values in loans(120).items() if name != "comment"}
@@ -34,6 +36,9 @@ FORMS = {
     "pipes": text("|"),
     "spaces": text(" ", "NA"),
     "padded": text(" , ", "?"),
+    "aligned": "".join("".join(f"{cell:>11}" for cell in line.split()) + "\n" for line in text(" ", "NA").splitlines()),
+    "currency codes": text(";", "", lambda value: f"{german(value)} EUR"),
+    "labels as words": re.sub(r"([01])\n", lambda found: ["no\n", "YES\n"][int(found[1])], text()),
     "decimal commas": text(";", ".", german),
     "currency": text(",", "n/a", lambda value: f'"${value:,}"'),
     "percent": text(",", "NULL", lambda value: f"{value}%"),
@@ -85,7 +90,7 @@ def test_a_file_without_a_header_loses_no_row():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_cells_come_back_across_batches(seed, monkeypatch):
-    monkeypatch.setattr(reader, "_CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(database, "_CELLS_PER_BATCH", 1)
     random = np.random.default_rng(seed)
     cells = ["".join(random.choice(list("ab1,;\t|\"'#é\\ \n"), random.integers(0, 5))) for _ in range(2500)]
     columns = {
@@ -105,23 +110,23 @@ def with_row(row, replacement):
 @pytest.mark.parametrize(
     ("content", "options", "cause"),
     [
-        (with_row(5, "1,2,3"), {}, "row 5 .* fewer than the 7 cells"),
-        (with_row(5, "1,2,000,3,own,4,nl,"), {}, "row 5 .* more than the 7 cells"),
-        (with_row(5, '1,2,3,"own,4,nl,1'), {}, "row 5 .* fewer"),
+        (with_row(5, "1,2,3"), {}, "line 6 .* fewer than the 7 cells"),
+        (with_row(5, "1,2,000,3,own,4,nl,"), {}, "line 6 .* more than the 7 cells"),
+        (with_row(5, '1,2,3,"own,4,nl,1'), {}, "line 6 .* fewer"),
         (with_row(5, '1,2,3,"own,4,nl,1\n1,2,3,"own,4,nl,1'), {}, "line 6: a quote"),
         (with_row(5, '1,2,3,"own" flat,4,nl,1'), {}, "line 6: a quote"),
         (with_row(5, "1,2,3,own,4,nl,1,2,3"), {}, "line 6: it has more cells"),
         ("a,b,default\n" + '1.234,"1,2",0\n5.000,3,1\n' * 9, {}, "could be 1.234 or 1234"),
         (with_row(5, "1,2,3,own,1O,nl,1"), {"train_rows": 110}, '"noise" holds "1O"'),
         (text(), {"relabel": {"yes": 1}}, "which no row has"),
-        (with_row(5, '"1,2,3,own,4,nl,1'), {}, "row 5 .* never closed"),
+        (with_row(5, '"1,2,3,own,4,nl,1'), {}, "line 6 .* never closed"),
         (
             with_row(5, "1,refused,3,own,4,nl,1"),
             {"train_rows": 90},
-            'row 5: the column "income" holds "refused".*--missing',
+            'line 6: the column "income" holds "refused".*--missing',
         ),
-        (with_row(5, "1,2,3,own,4,nl,2"), {}, 'row 5: .* "2", a class with fewer than 3 rows.*--relabel=2:'),
-        (with_row(110, "1,2,3,own,4,nl,2"), {"train_rows": 90}, "row 110: .* the training rows lack"),
+        (with_row(5, "1,2,3,own,4,nl,2"), {}, 'line 6: .* "2", a class with fewer than 3 rows.*--relabel=2:'),
+        (with_row(110, "1,2,3,own,4,nl,2"), {"train_rows": 90}, "line 111: .* the training rows lack"),
         ("a;default\n" + "1,234;0\n5;1\n" * 9, {}, "could be 1234 or 1.234; pass --decimal"),
         (text(), {"label": "debt"}, "looks like a quantity"),
         (text(), {"label": "country"}, "in every row"),
@@ -137,6 +142,10 @@ def with_row(row, replacement):
         (gzip.compress(text().encode())[:-30], {}, "Cannot read"),
         (b"PAR1 and no more", {}, "Cannot read"),
         (b"PK\3\4", {}, "workbook"),
+        ('Loans\n\na,b,default\n"x\ny",1,0\n \nz,1\n', {}, "line 7 .* fewer than the 3 cells"),
+        (with_row(5, f"1,2,3,{'x' * 1_000_001},4,nl,1"), {}, "line 6: .* over 1 MB"),
+        (with_row(5, f"1,2,3,{'x' * 2_100_000},4,nl,1"), {}, "line 6: it is over 2 MB"),
+        ("default" + ",a" * 10_000, {}, "over 10,000 columns"),
         (bytes(range(256)), {}, "not text"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 70 else "",
@@ -144,6 +153,16 @@ def with_row(row, replacement):
 def test_a_fault_is_named(content, options, cause):
     with pytest.raises(tfcore.InputError, match=cause):
         load(content, **options)
+
+
+def test_a_file_that_would_not_fit_is_refused_from_its_start(monkeypatch):
+    monkeypatch.setattr(limits, "_ALWAYS_UNPACKED", 0)
+    with pytest.raises(tfcore.InputError, match="unpacks to over 200 times"):
+        load(gzip.compress(b"1,0\n" * 10**6))
+    monkeypatch.setattr(limits, "memory_size", lambda: 10**4)
+    for content in (text(), FORMS["gzip"]):
+        with pytest.raises(tfcore.InputError, match="would need about"):
+            load(content)
 
 
 def test_the_flags_that_errors_name_settle_them():
@@ -184,7 +203,7 @@ def test_a_number_for_missing_matches_by_value():
 @pytest.mark.parametrize(("content", "value"), [("a,b\n1.250,2", 1.25), ("a;b\n1.250;2", 1250), ("a;b\n1,250;2", 1.25)])
 def test_one_row_after_training_on_decimal_commas(content, value):
     Path("one.csv").write_text(content)
-    assert reader.Reader("one.csv", ["a"], Spelling(), ",").whole().numbers("a").tolist() == [value]
+    assert reader.Reader("one.csv", ["a"], Spelling(), Familiar(",")).whole().numbers("a").tolist() == [value]
 
 
 def test_copies_of_a_row_stay_on_one_side_but_common_rows_do_not():

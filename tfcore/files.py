@@ -1,6 +1,7 @@
 """Writing files so that a kill at any moment leaves the old content or the new, never a part."""
 
 import contextlib
+import glob
 import json
 import math
 import os
@@ -44,6 +45,17 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def remove_abandoned(path: Path) -> None:
+    """What killed processes had written of `path`."""
+    for partial in path.parent.glob(f"{glob.escape(path.name)}.*{PARTIAL}") if os.name == "posix" else ():
+        writer = partial.name.removeprefix(f"{path.name}.").removesuffix(PARTIAL)
+        with contextlib.suppress(ValueError, OverflowError, PermissionError):
+            try:
+                os.kill(int(writer), 0)  # Sends nothing; it only asks whether that process exists.
+            except ProcessLookupError:
+                remove(partial)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -12,12 +12,14 @@ import pyarrow as pa
 import tensorflow as tf
 
 from .errors import InputError, first_line, quoted
+from .files import remove_abandoned
 from .images.stream import image_batches
 from .jobs.exported import about_export
 from .quality.decision import Decision, answers
 from .tables.cells import Spelling, as_names
 from .tables.drift import ODDITIES, drift_warnings
 from .tables.encoding import raw_column
+from .tables.familiar import Familiar
 from .tables.layout import distinct_names
 from .tables.reader import Reader
 from .tables.writer import output_format, write_table
@@ -43,6 +45,7 @@ def predict(
     threshold: float | None = None,
     missing: Sequence[str] = (),
     decimal: str | None = None,
+    date_order: str | None = None,
 ) -> Predicted:
     """Writes the rows of `data` to `output`, in order, each with its prediction and probability."""
     about, output = about_export(Path(directory).expanduser()), Path(output).expanduser()
@@ -51,7 +54,7 @@ def predict(
     _check_output(output, data)
     result = Predicted(dict.fromkeys(classes, 0), about["threshold"] if threshold is None else threshold, [], [])
     if "columns" in about:
-        spelling = Spelling(decimal, (*about["missing"], *as_names(missing)))
+        spelling = Spelling(decimal, (*about["missing"], *as_names(missing)), date_order)
         batches = _table_batches(about, data, spelling, result)
     else:
         batches = _image_batches(about, data, result)
@@ -66,7 +69,19 @@ def _check_output(output: Path, data: Any) -> None:
         raise InputError(f"The output would replace the input, {output}; name another file.")
     if output.is_dir():
         raise InputError(f"The output, {output}, is a folder; name a file.")
+    if output.exists() and output.stat().st_size and not _holds_predictions(output):
+        raise InputError(f"{output} exists and holds no earlier predictions; name another file, or delete it first.")
     output.parent.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(output)
+
+
+def _holds_predictions(path: Path) -> bool:
+    """Any other table may be an input, such as the one that the run was trained on."""
+    try:
+        names = next(iter(Reader(path, ["prediction"], Spelling()))).names
+    except InputError:
+        return False
+    return "prediction" in names and names[-1].startswith("probability")
 
 
 def _load(folder: Path) -> Any:
@@ -81,7 +96,7 @@ def _table_batches(
     about: dict[str, Any], data: Any, spelling: Spelling, result: Predicted
 ) -> Iterator[tuple[pa.Table, Any]]:
     kinds = {column["name"]: column["kind"] for column in about["columns"]}
-    reader = Reader(data, list(kinds), spelling, about["decimal"])
+    reader = Reader(data, list(kinds), spelling, Familiar.within(about))
     batches = iter(reader)
     first = next(batches)
     own_names = dict(zip(kinds, first.find(list(kinds), "which the model needs"), strict=True))

@@ -1,7 +1,9 @@
 """The `tfcore` command: picks a subcommand, parses its flags, and turns every expected failure into one line."""
 
+import errno
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -11,6 +13,7 @@ from tfcore.errors import Diverged, InputError
 
 from .parsing import Definer, help_text, parse
 
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _COMMANDS = {
     "table": "train a classifier on a table, and report how good it is",
     "sweep": "train many nets on a table at once, and rank them",
@@ -27,8 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may not exist in the console's code page.
     try:
         _run(name, arguments)
-    except (InputError, Diverged, OSError) as error:
+    except (InputError, Diverged) as error:
         return _fail(str(error), 1)
+    except OSError as error:
+        causes = [os.strerror(code) for code in _OUT_OF_ROOM if os.strerror(code) in str(error)]
+        fix = "All that was saved is kept; make room and run the command again, with the same --run_dir."
+        return _fail(f"Cannot write ({causes[0]}). {fix}" if causes else str(error), 1)
     except flags.Error as error:
         return _fail(f"{str(error).rstrip('.?')}. See `tfcore {name} --help`.", 2)
     except _memory_errors():

@@ -10,4 +10,4 @@ def define_all(define: Definer) -> None:
     define_label(define)
     define.text("run_dir", "where to write report.html and summary.json (a new directory under runs/)")
     define_decision(define)
-    define_spelling(define)
+    define_spelling(define, dates=False)

@@ -7,7 +7,7 @@ from absl import flags
 from .parsing import Definer, given
 
 DECISION = ("threshold", "false_positive_cost", "false_negative_cost", "min_recall")
-SPELLING = ("missing", "decimal")
+SPELLING = ("missing", "decimal", "date_order")
 
 
 def define_training(define: Definer, **defaults: str) -> None:
@@ -46,9 +46,11 @@ def define_label(define: Definer) -> None:
     define.names("relabel", "OLD:NEW,... renames classes; OLD: alone leaves its rows out")
 
 
-def define_spelling(define: Definer) -> None:
+def define_spelling(define: Definer, dates: bool = True) -> None:
     define.names("missing", "words that mean no value, beside blanks, NA, n/a, NULL, ? and the like")
     define.choice("decimal", [".", ","], ": the decimal mark, if the file does not show it")
+    if dates:
+        define.choice("date_order", ["dmy", "mdy"], ": the order in 01/02/2024, if the file does not show it")
 
 
 def define_decision(define: Definer) -> None:

@@ -18,7 +18,7 @@ def define_all(define: Definer) -> None:
 
 
 def define_table(define: Definer) -> None:
-    define.text("data", "a CSV, TSV (either may be gzipped) or Parquet file (breast-cancer, which is bundled)")
+    define.text("data", "a CSV, TSV (either may be gzipped), .xlsx or Parquet file (breast-cancer, which is bundled)")
     define_label(define)
     define.names("features", "the columns to learn from (all but IDs, free text and constants)", growing=False)
     define.names("drop", "columns to leave out")

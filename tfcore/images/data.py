@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, first_line
+from ..limits import require_memory, unpacked_size
 from .download import SOURCES, cached_folder
 from .idx import idx_paths, read_idx
 from .shard_files import ShardFiles, shard_files
@@ -123,11 +124,14 @@ def _read(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            require_memory(path, 2 * unpacked_size(zipfile.ZipFile(file)), "write the images as TFRecord shards")
             names = {name.lower(): name for name in arrays.files}
             has_test = any("test" in name for name in names)
             for layout in _NPZ_LAYOUTS[:1] if has_test else _NPZ_LAYOUTS:
                 if names.keys() >= set(layout):
                     return {ours: arrays[names[name]] for ours, name in zip(_NPZ_LAYOUTS[0], layout, strict=False)}
+    except InputError:
+        raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         fix = "name a whole .npz of numeric arrays, or the folder that holds the IDX files"
         raise InputError(f"Cannot read {path} ({first_line(error)}); {fix}.") from error

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, first_line
+from ..limits import require_memory
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _CHUNK = 2**24
+_MOST_PACKING = 1032  # No gzip file unpacks to more times its size.
 
 
 @contextlib.contextmanager
@@ -31,7 +33,13 @@ def opened_idx(path: Path) -> Iterator[tuple[Any, tuple[int, ...], np.dtype]]:
             sizes = file.read(4 * magic[3])
             if len(sizes) < 4 * magic[3]:
                 raise InputError(f"{path} is truncated inside its header; fetch it again.")
-            yield file, tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(_TYPES[magic[2]])
+            shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(_TYPES[magic[2]])
+            expected = math.prod(shape) * dtype.itemsize
+            if expected > (path.stat().st_size * _MOST_PACKING if opener is gzip.open else path.stat().st_size):
+                raise InputError(
+                    f"{path} is truncated: its header promises {expected:,} bytes of data; fetch it again."
+                )
+            yield file, shape, dtype
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is truncated or damaged ({first_line(error)}); fetch it again.") from error
 
@@ -40,6 +48,7 @@ def read_idx(path: Path) -> np.ndarray:
     """Memory follows what the file holds, never what its header claims."""
     with opened_idx(path) as (file, shape, dtype):
         expected, content = math.prod(shape) * dtype.itemsize, bytearray()
+        require_memory(path, 2 * expected, "write the images as TFRecord shards")
         while len(content) <= expected and (chunk := file.read(_CHUNK)):
             content += chunk
     if len(content) != expected or not expected:

@@ -14,6 +14,7 @@ from ..engine.trainer import Trainer
 from ..engine.variables import unmirrored
 from ..errors import first_line
 from ..files import remove, replacing_path, write_json
+from ..runs.events import as_os_error
 from .exported import ABOUT, FOLDER, FORMAT
 
 
@@ -57,7 +58,8 @@ def export(
         with unmirrored():
             module = _module(trainer, sample, dataclasses.replace(inputs, specs=specs), classes, threshold)
         with replacing_path(directory / FOLDER) as partial:
-            tf.saved_model.save(module, str(partial.absolute()), module.__call__)
+            with as_os_error():
+                tf.saved_model.save(module, str(partial.absolute()), module.__call__)
             (partial / ABOUT).parent.mkdir()
             write_json(partial / ABOUT, about)
     except (ValueError, TypeError, AttributeError, AssertionError, NotImplementedError, RuntimeError) as error:

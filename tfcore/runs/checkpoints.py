@@ -1,5 +1,6 @@
 """Checkpoints: one `.npz` file of named arrays for each saved step."""
 
+import contextlib
 import os
 import zipfile
 from collections.abc import Mapping
@@ -28,10 +29,10 @@ def newest(run_directory: Path) -> tuple[dict[str, np.ndarray] | None, list[Path
     """The newest checkpoint that reads whole, or None if there are none, and the damaged ones that are newer."""
     damaged: list[Path] = []
     for path in _newest_first(run_directory):
-        try:
-            return read(path), damaged
-        except InputError:
-            damaged.append(path)
+        with contextlib.suppress(InputError):
+            if "run" in (arrays := read(path)):  # It is saved last, and damage can hide the later arrays.
+                return arrays, damaged
+        damaged.append(path)
     if damaged:
         raise InputError(f"Every checkpoint in {run_directory} is damaged; restore a copy or use a new directory.")
     return None, []
@@ -40,8 +41,13 @@ def newest(run_directory: Path) -> tuple[dict[str, np.ndarray] | None, list[Path
 def read(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            # NumPy alone would miss damage that makes an array look shorter.
+            if zipfile.ZipFile(file).testzip():
+                raise ValueError("it is damaged")
             return dict(arrays)
-    except (zipfile.BadZipFile, ValueError, EOFError, NotImplementedError) as error:
+    except (PermissionError, MemoryError):
+        raise
+    except Exception as error:  # Damage to a zip's or an array's header can surface as almost any error.
         raise InputError(f"{path} is not a whole checkpoint ({first_line(error)}); use another one.") from error
 
 

@@ -72,8 +72,13 @@ def run_of(source: Path) -> Path:
 
 def stored_settings(source: Path) -> dict[str, Any]:
     """Of a run directory or of one of its checkpoints. Empty for a checkpoint that has been moved out of its run."""
-    path = run_of(source)
-    return _read_manifest(path).get("settings", {}) if (path / _MANIFEST).is_file() else {}
+    return stored_manifest(run_of(source)).get("settings", {})
+
+
+def stored_manifest(directory: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """Empty where there is none."""
+    path = Path(directory or "").expanduser()
+    return _read_manifest(path) if directory and (path / _MANIFEST).is_file() else {}
 
 
 def remove_if_unused(path: Path) -> None:

@@ -25,27 +25,29 @@ class EventFile:
     def __init__(self, folder: Path, first_step: int) -> None:
         folder.mkdir(exist_ok=True)
         self._path = folder.absolute() / f"{PREFIX}{time.time_ns()}.tfcore"
-        with self._as_os_error():
+        with as_os_error():
             self._writer = tf.io.TFRecordWriter(str(self._path))
         self.write(0, file_version="brain.Event:2")
         # Makes a TensorBoard that is already running forget what a killed process logged past its checkpoint.
         self.write(first_step, session_log=tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START))
 
     def write(self, step: int, **content: Any) -> None:
-        with self._as_os_error():
+        with as_os_error():
             self._writer.write(tf.compat.v1.Event(wall_time=time.time(), step=step, **content).SerializeToString())
             self._writer.flush()
 
     def close(self) -> None:
-        with self._as_os_error():
+        with as_os_error():
             self._writer.close()
 
-    @contextlib.contextmanager
-    def _as_os_error(self) -> Iterator[None]:
-        try:
-            yield
-        except tf.errors.OpError as error:
-            raise OSError(first_line(error)) from error
+
+@contextlib.contextmanager
+def as_os_error() -> Iterator[None]:
+    """TensorFlow reports a full disk as it does full memory."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        raise OSError(first_line(error)) from error
 
 
 def scalars(figures: Mapping[str, Any]) -> list[Any]:

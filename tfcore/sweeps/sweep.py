@@ -17,12 +17,13 @@ from ..engine.members.trainer import MemberTrainer
 from ..errors import InputError, counted, require_range, require_whole
 from ..files import SUMMARY, plain, write_json
 from ..quality.decision import Decision
-from ..runs.directory import claimed, directory_for, stored_settings, write_manifest
+from ..runs.directory import claimed, directory_for, stored_manifest, stored_settings, write_manifest
 from ..runs.recipe import refuse_other_values
 from ..tables.data import Table
 from ..tables.job import TableJob, column_notes
 from ..tables.leaks import leak_warnings
 from ..tables.recipe import TableRecipe
+from .columns import as_stored
 from .data import Folds
 from .grid import Grid, Trial
 from .groups import Groups, Outcome, Unit
@@ -52,6 +53,9 @@ class Sweep:
         strategy: Any = None,
         profile: bool = False,
     ) -> None:
+        self.devices, self._profile = Devices(strategy), profile
+        self._workers = self.devices.workers
+        table = as_stored(table, self._workers.from_chief(lambda: stored_manifest(directory)))
         self._table, self.grid, self._decision = table, grid or Grid(), decision or Decision()
         recipe, self._own_settings = recipe or TableRecipe(), settings or {}
         if not recipe.validation_share:  # The winner cannot stop early then, so the trials must not.
@@ -64,11 +68,7 @@ class Sweep:
         self.recipe = recipe.for_rows(self._folds.rows_each)
         require_whole("steps", self.recipe.steps)
         self.recipe.make_optimizer()
-        self.devices, self._profile = Devices(strategy), profile
-        self._workers, self._groups = (
-            self.devices.workers,
-            Groups(self._folds, len(table.classes), self.recipe, self.devices),
-        )
+        self._groups = Groups(self._folds, len(table.classes), self.recipe, self.devices)
         self.trials = self.grid.trials(self.recipe.learning_rate or 0.0)
         self.warnings = leak_warnings(table.train, table.kinds, len(table.classes)) + table.warnings
         self.notes = table.notes + column_notes(table, table.kinds)
@@ -184,7 +184,8 @@ class Sweep:
         if manifest.get("tfcore_sweep", _FORMAT) > _FORMAT:
             raise InputError(f"{self.directory} is from a newer tfcore; upgrade tfcore.")
         refuse_other_values(self.directory, manifest.get("sweep"), settings := self._settings())
-        write_manifest(self.directory, manifest | {"tfcore_sweep": _FORMAT, "sweep": settings})
+        own = {"tfcore_sweep": _FORMAT, "sweep": settings, "columns": list(self._table.kinds.items())}
+        write_manifest(self.directory, manifest | own)
         self._store = Store(self.directory / "trials")
         write_json(self.directory / SUMMARY, {"status": "running", "sweep": True})
         return self._store.names()

@@ -2,37 +2,45 @@
 
 import dataclasses
 import difflib
-from collections.abc import Sequence
-from typing import NamedTuple, SupportsInt
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, SupportsInt
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, listed, quoted, require_choice
+from . import dates
 from .layout import name_key, unguarded
-from .numbers import MISSING, OTHER_MARK, Parsed, parse
+from .numbers import FLAGS, MISSING, OTHER_MARK, Parsed, parse
 
 
 @dataclasses.dataclass(frozen=True)
 class Spelling:
-    """What a file cannot always show: its `decimal` mark, and further words that mean `missing`."""
+    """What a file cannot always show: its `decimal` mark, its `date_order`, and further words that mean `missing`."""
 
     decimal: str | None = None
     missing: tuple[str, ...] = ()
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
             require_choice("decimal", self.decimal, OTHER_MARK)
+        if self.date_order is not None:
+            require_choice("date_order", self.date_order, dates.ORDERS)
         object.__setattr__(self, "missing", tuple(word.strip().lower() for word in as_names(self.missing)))
 
 
-class DecimalHints(NamedTuple):
-    """The mark that the file's other columns show, the one that training saw, and whether it has semicolons."""
+class Hints(NamedTuple):
+    """The decimal mark that the file's columns show, the one that training saw, and whether the file has semicolons.
+
+    `date_orders` are those that its columns show.
+    """
 
     shown: str | None
     trained: str | None
     has_semicolons: bool
+    date_orders: dict[str, str]
 
 
 class Texts(NamedTuple):
@@ -44,11 +52,15 @@ class Texts(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
+    """`where` names the line of a row number. `readings` are as `Familiar` has them."""
+
     source: str
     table: pa.Table
     row_numbers: np.ndarray
     spelling: Spelling
-    hints: DecimalHints
+    hints: Hints
+    where: Callable[[int], str]
+    readings: Mapping[str, Mapping[str, Any]]
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -67,7 +79,7 @@ class Cells:
     def place(self, name: str, row: SupportsInt) -> str:
         """The start of a message about one cell."""
         cell = quoted(str(self.table[name][int(row)].as_py()).strip())
-        return f"{self.source}, row {self.row_numbers[int(row)]:,}: the column {quoted(name)} holds {cell}"
+        return f"{self.source}, {self.where(int(self.row_numbers[int(row)]))}: the column {quoted(name)} holds {cell}"
 
     def find(self, wanted: Sequence[str], purpose: str) -> list[str]:
         """The columns' own names, which may differ from `wanted` in case."""
@@ -93,22 +105,70 @@ class Cells:
         """float64, and NaN where missing."""
         values, wrong = self.try_numbers(name)
         if wrong.any():
+            expected = {"date": "a date", "flag": "yes, no or a number", "": "a number"}[self._form(name)]
             others = f", nor are {wrong.sum() - 1:,} more of its cells" if wrong.sum() > 1 else ""
             raise InputError(
-                f"{self.place(name, wrong.argmax())}, which is not a number{others}; correct it, or name it in "
+                f"{self.place(name, wrong.argmax())}, which is not {expected}{others}; correct it, or name it in "
                 f"--missing if it means no value{fix}."
             )
         return values
 
     def try_numbers(self, name: str) -> Parsed:
+        if self.holds_dates(name):
+            return self._days(name)
         column = self.table[name]
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             values, wrong = column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
         else:
             values, wrong = self._parsed(name)
+        if self._form(name) == "flag" and wrong.any():
+            distinct, at = self.texts(name)
+            values = np.where(wrong, np.array([FLAGS.get(text.lower(), np.nan) for text in distinct])[at], values)
+            wrong = wrong & np.isnan(values)
         if self.spelling.missing:  # By value, since -999 is often saved as -999.0.
             values = np.where(np.isin(values, parse(pa.array(self.spelling.missing), ".").values), np.nan, values)
         return Parsed(values, wrong)
+
+    def are_percentages(self, name: str) -> np.ndarray:
+        if pa.types.is_floating(self.table[name].type):
+            return np.zeros(len(self), bool)
+        return pc.match_substring(self._strings(name), "%").fill_null(False).to_numpy(zero_copy_only=False)
+
+    def holds_dates(self, name: str) -> bool:
+        return self._form(name) == "date"
+
+    def read_as(self, readings: Mapping[str, Mapping[str, Any]]) -> "Cells":
+        return dataclasses.replace(self, readings=readings)
+
+    def date_reading(self, name: str) -> dict[str, Any] | None:
+        """If a good part of the column looks like dates."""
+        if not dates.may_hold_dates(strings := self._strings(name)):
+            return None
+        fields = dates.fields_of(strings, self.spelling.missing)
+        order = self._date_order(name, fields) if fields.is_either_way.any() else None
+        return {"form": "date", "order": order, "year": fields.middle_year()}
+
+    def _form(self, name: str) -> str:
+        return self.readings.get(name, {}).get("form", "")
+
+    def _date_order(self, name: str, fields: dates.Fields) -> str | None:
+        shown, trained = self.hints.date_orders, self.readings.get(name, {}).get("order")
+        agreed = min(shown.values()) if len(set(shown.values())) == 1 else None
+        return shown.get(name) or self.spelling.date_order or agreed or trained or fields.order_shown()
+
+    def _days(self, name: str) -> Parsed:
+        fields = dates.fields_of(self._strings(name), self.spelling.missing)
+        year, order = self.readings[name]["year"], self._date_order(name, fields)
+        usual = fields.days(order or "dmy", year)
+        if order is None and fields.is_either_way.any():
+            other = fields.days("mdy", year).values
+            if (two_ways := abs(usual.values - other) > 0).any():
+                row = two_ways.argmax()
+                raise InputError(
+                    f"{self.place(name, row)}, which could be {dates.as_text(usual.values[row])} or "
+                    f"{dates.as_text(other[row])}; pass --date_order=dmy or --date_order=mdy."
+                )
+        return usual
 
     def _parsed(self, name: str) -> Parsed:
         cells, mark, missing = self._strings(name), self.decimal, self.spelling.missing

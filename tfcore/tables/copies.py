@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .cells import Cells
-from .reader import connect
+from .database import connect
 
 _SAMPLE, _CHANCE = 5000, 0.01
 

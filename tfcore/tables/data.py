@@ -11,10 +11,12 @@ import numpy as np
 from ..errors import InputError, counted, listed, quoted, require_range, require_whole
 from .cells import Cells, Spelling, as_names
 from .copies import originals, repeats_are_copies, row_keys
+from .familiar import Familiar
 from .labels import Labels, refuse_unused
 from .reader import Reader
 from .split import stratified
-from .survey import CATEGORY, NUMBER, kind_of
+from .survey import CATEGORY, NUMBER, kind_as_text, kind_of, reading_of
+from .text import foreign_words
 
 BUNDLED, BUNDLED_LABEL = "breast-cancer", "diagnosis"
 TEST_SHARE = 0.2
@@ -53,6 +55,7 @@ class Table:
     warnings: list[str]
     # The choices that a run on this table must keep when it resumes.
     settings: dict[str, Any]
+    familiar: Familiar
 
 
 def load_table(
@@ -70,6 +73,7 @@ def load_table(
     relabel: Mapping[str, str] | None = None,
     missing: Sequence[str] = (),
     decimal: str | None = None,
+    date_order: str | None = None,
 ) -> Table:
     """`data` is a path, a data frame or a dict of columns. The other arguments are the flags of `tfcore table`."""
     _check_split(data, test_data, train_rows, test_share)
@@ -80,7 +84,7 @@ def load_table(
     else:
         source = None
     named = {"features": as_names(features), "drop": as_names(drop), "categories": as_names(categories)}
-    spelling, relabel = Spelling(decimal, as_names(missing)), relabel or {}
+    spelling, relabel = Spelling(decimal, as_names(missing), date_order), relabel or {}
     reader = Reader(data, [*as_names(None if label is None else str(label)), *named["features"]], spelling)
     reader.source = source or reader.source
     cells = reader.whole()
@@ -105,11 +109,14 @@ def load_table(
         train, test = train.split(test_share, split_seed)
         if copies := len(train_at) - len(np.unique(whole.groups[train_at])):
             notes.append(f"Found {counted(copies, 'repeated row')}; copies stay on the same side of every split.")
-    kinds, left_out = _survey(train.cells, label, named)
+    kinds, left_out, readings = _survey(train.cells, label, named)
+    train, test = (part._replace(cells=part.cells.read_as(readings)) for part in (train, test))
+    categories_seen = [text for name in kinds if kinds[name] == CATEGORY for text in train.cells.texts(name).distinct]
+    familiar = Familiar(cells.decimal, cells.names, label, foreign_words(categories_seen), readings)
 
     test_labels = labels
     if test_data is not None:
-        reader = Reader(test_data, [label, *kinds], spelling, cells.decimal)
+        reader = Reader(test_data, [label, *kinds], spelling, familiar)
         cells = reader.whole()
         test_labels = Labels(cells, cells.find([label], "the label")[0], relabel)
         cells.find(list(kinds), "which training uses")
@@ -121,7 +128,7 @@ def load_table(
     settings: dict[str, Any] = {"label": label, "classes": classes.names, **named}
     settings |= {"test_share": test_share, "train_rows": train_rows, "split_seed": split_seed}
     warnings = [] if test_share else _overlap_warnings(train.cells, test.cells)
-    return Table(train, test, label, classes.names, kinds, left_out, notes, warnings, settings)
+    return Table(train, test, label, classes.names, kinds, left_out, notes, warnings, settings, familiar)
 
 
 def _overlap_warnings(train: Cells, test: Cells) -> list[str]:
@@ -145,16 +152,22 @@ def _check_split(data: Any, test_data: Any, train_rows: int | None, test_share: 
         raise InputError("--test_data is the training data, which would flatter the model; leave the flag out.")
 
 
-def _survey(cells: Cells, label: str, named: Mapping[str, tuple[str, ...]]) -> tuple[dict[str, str], dict[str, str]]:
+def _survey(cells: Cells, label: str, named: Mapping[str, tuple[str, ...]]) -> tuple[dict[str, Any], ...]:
+    """The kinds of the columns that are used, why the others are not, and the readings."""
     features, categories = named["features"], named["categories"]
     names = [name for name in dict.fromkeys(features or cells.names) if name != label and name not in named["drop"]]
-    found = {name: kind_of(cells, name, name in categories, bool(features)) for name in names}
+    readings = {name: reading for name in names if name not in categories and (reading := reading_of(cells, name))}
+    cells = cells.read_as(readings)
+    found = {
+        name: kind_as_text(cells, name, True) if name in categories else kind_of(cells, name, bool(features))
+        for name in names
+    }
     kinds = {name: kind for name, kind in found.items() if kind in (NUMBER, CATEGORY)}
     left_out = {name: reason for name, reason in found.items() if name not in kinds}
     if not kinds:
         reasons = "; ".join(f"{quoted(name)} is {reason}" for name, reason in list(left_out.items())[:5])
         raise InputError(f"{cells.source} has no column to learn from{reasons and f' ({reasons})'}; see --features.")
-    return kinds, left_out
+    return kinds, left_out, {name: reading for name, reading in readings.items() if found[name] == NUMBER}
 
 
 def _breast_cancer() -> dict[str, Any]:

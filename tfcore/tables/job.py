@@ -1,5 +1,6 @@
 """Training a classifier on a table, from its encoding to its report."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -19,6 +20,7 @@ from ..quality.decision import Decision
 from ..quality.importance import permutation_importance
 from ..quality.report import Report
 from ..runs.directory import run_of, stored_settings
+from . import dates
 from .baseline import logistic_scores
 from .data import Part, Table
 from .encoding import Encoding
@@ -135,8 +137,8 @@ class TableJob(Job):
             n: tf.TensorSpec([None], tf.float64 if kind == NUMBER else tf.string) for n, kind in encoding.kinds.items()
         }
         facts = [{key: column[key] for key in ("name", "kind", "rows", "counts")} for column in encoding.columns]
-        spelling = self._table.train.cells.spelling
-        about = {"columns": facts, "decimal": self._table.train.cells.decimal, "missing": spelling.missing}
+        about = {"columns": facts, "missing": self._table.train.cells.spelling.missing}
+        about |= dataclasses.asdict(self._table.familiar)
         return Inputs(specs, encoding.compact, about, encoding.oddities, list(encoding.tables.values()))
 
     def _sizes(self) -> str:
@@ -145,10 +147,18 @@ class TableJob(Job):
 
 def column_notes(table: Table, kinds: dict[str, str]) -> list[str]:
     numbers, categories = ([n for n in kinds if (kinds[n] == NUMBER) == wanted] for wanted in (True, False))
+    cells = table.train.cells
+    spans = [
+        f"{quoted(name)} ({' to '.join(dates.as_text(end(cells.numbers(name))) for end in (np.nanmin, np.nanmax))})"
+        for name in numbers
+        if cells.holds_dates(name)
+    ]
+    numbers = [name for name in numbers if not cells.holds_dates(name)]
     left_out = [f"{quoted(name)} ({why})" for name, why in table.left_out.items() if name not in kinds]
     unused = [name for name in table.kinds if name not in kinds]
     return [
         *([f"Numbers ({len(numbers)}): {listed(numbers, 30)}."] if numbers else []),
+        *([f"Dates ({len(spans)}): {', '.join(spans)}."] if spans else []),
         *([f"Categories ({len(categories)}): {listed(categories, 30)}."] if categories else []),
         *([f"Left out: {', '.join(left_out)}."] if left_out else []),
         *([f"Left out, as the stored model does not take them: {listed(unused)}."] if unused else []),

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import InputError, counted, listed, quoted
 from .cells import Cells
+from .numbers import FLAGS
 
 UNLABELLED = -1
 _MOST_CLASSES = 1000
@@ -55,7 +56,10 @@ class Labels:
 
     def ids(self, classes: "Classes") -> np.ndarray:
         """Of every row, `UNLABELLED` where it has no label."""
-        unknown = sorted({name for name in self._names if name and name.casefold() not in classes.ids})
+        known = classes.ids
+        if len(truths := {FLAGS.get(key): index for key, index in known.items()}) == len(known) and None not in truths:
+            known = {word: truths[truth] for word, truth in FLAGS.items()}  # Another file may write yes as 1 or TRUE.
+        unknown = sorted({name for name in self._names if name and name.casefold() not in known})
         if unknown:
             likely = [(name, *difflib.get_close_matches(name, classes.names, 1, 0.7), "") for name in unknown[:5]]
             flag = shlex.quote("--relabel=" + ",".join(f"{name}:{guess}" for name, guess, *_ in likely))
@@ -63,7 +67,7 @@ class Labels:
                 f"{self._place(unknown[0])}, a class that the training rows lack (they have {listed(classes.names)}); "
                 f"correct it, or rename or drop it as in {flag}."
             )
-        return np.array([classes.ids.get(name.casefold(), UNLABELLED) for name in self._names])[self._at]
+        return np.array([known.get(name.casefold(), UNLABELLED) for name in self._names])[self._at]
 
     def unlabelled_notes(self) -> list[str]:
         count = len(self._at) - len(self.labelled)
@@ -80,7 +84,7 @@ class Labels:
         is_sparse = len(counts) > 20 and sum(count < 5 for count in counts.values()) > len(counts) / 5
         if has_fractions or is_sparse or len(counts) > _MOST_CLASSES:
             raise InputError(
-                f"{where} has {len(counts):,} values, such as {listed(list(counts)[:3])}, so it looks like a quantity "
+                f"{self._place(list(counts)[-1])}, one of {len(counts):,} values, so it looks like a quantity "
                 f"or an ID; name a column of at most {_MOST_CLASSES:,} classes with --label."
             )
 

@@ -13,7 +13,12 @@ MISSING = ("", "na", "n/a", "nan", "null", "?", ".", "#n/a", "<na>")
 _MISSING_NUMBER = ("none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "missing", r"\n")
 OTHER_MARK = {".": ",", ",": "."}
 _TRIAL_ROWS = 100
-_ORNAMENTS = r"[\p{Sc}%]"
+_CURRENCIES = (
+    r"usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|czk|huf|brl|mxn|zar|rub|sgd|hkd|krw"
+    r"|(us|ca?|au?|nz|hk|mx|r|s)\$|kr\.?|rs\.?|z\x{142}|k\x{10d}|\x{440}\x{443}\x{431}\.?"
+)
+_ORNAMENTS = rf"{_CURRENCIES}|[\p{{Sc}}%]"
+FLAGS = dict.fromkeys(("1", "yes", "true", "y", "t"), 1.0) | dict.fromkeys(("0", "no", "false", "n", "f"), 0.0)
 
 
 class Parsed(NamedTuple):
@@ -30,10 +35,10 @@ def parse(cells: pa.Array, mark: str, missing: Iterable[str] = ()) -> Parsed:
         return Parsed(plain, np.zeros(len(plain), bool))
     encoded = pc.dictionary_encode(cells.fill_null(""))
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
-    is_missing = pc.is_in(texts, pa.array([*MISSING, *_MISSING_NUMBER, *missing]))
+    is_missing = is_missing_number(texts, missing)
     texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _ORNAMENTS, ""))
     texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
-    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$", r"-\1")  # An accountant's negative.
+    texts = pc.replace_substring_regex(texts, r"^\((.*)\)$|^(.*\d) ?-$", r"-\1\2")  # As accountants and banks write it.
     groups = rf"[\{OTHER_MARK[mark]}'\p{{Zs}}\x{{2019}}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({groups}\d{{2,3}})*{groups}\d{{3}})"
     is_number = pc.match_substring_regex(
@@ -43,6 +48,11 @@ def parse(cells: pa.Array, mark: str, missing: Iterable[str] = ()) -> Parsed:
     values = pc.if_else(pc.and_not(is_number, is_missing), texts, None).cast(pa.float64())
     wrong, at = pc.invert(pc.or_(is_number, is_missing)), encoded.indices.to_numpy()
     return Parsed(values.to_numpy(zero_copy_only=False)[at], wrong.to_numpy(zero_copy_only=False)[at])
+
+
+def is_missing_number(texts: pa.Array, missing: Iterable[str]) -> pa.Array:
+    """Of trimmed text in lower case."""
+    return pc.is_in(texts, pa.array([*MISSING, *_MISSING_NUMBER, *missing]))
 
 
 def evident_mark(columns: Iterable[pa.Array]) -> str | None:

@@ -1,84 +1,83 @@
-"""The one reader of tables: CSV and its relatives, gzipped or not, Parquet, and tables in memory."""
+"""The one reader of tables: CSV and its relatives, gzipped or not, workbooks, Parquet, and tables in memory."""
 
 import contextlib
 import dataclasses
-import glob
-import gzip
-import io
+import errno
 import itertools
 import os
-import re
-import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, first_line
-from .cells import Cells, DecimalHints, Spelling
-from .layout import Layout, distinct_names, find_layout
+from ..limits import require_memory
+from . import dates, delimited
+from .cells import Cells, Hints, Spelling
+from .database import batches_of, connect
+from .familiar import Familiar
+from .layout import Layout, distinct_names, find_layout, name_key, require_few_columns
 from .numbers import evident_mark
+from .text import as_utf8, foreign_words, unzipped
+from .workbooks import write_sheet
 
-_HEAD_BYTES, _CELLS_PER_BATCH, _ROWS_FOR_DECIMAL = 2**20, 2**20, 2000
-_MOST_COLUMNS = 10_000
-_QUOTING = "correct that row. A cell that holds a separator or a quote goes in quotes, with its own quotes doubled"
-# No user's text is ever part of a query. Short rows are padded with NULL, and an empty cell is never NULL.
-_READ_TEXT = """SELECT * FROM read_csv($path, delim=$separator, columns=$columns, auto_detect=false, header=false,
-    quote='"', escape='"', strict_mode=true, null_padding=true, nullstr=chr(1), parallel=false,
-    compression='none', hive_partitioning=false)"""
-_READ_PARQUET = "SELECT * FROM read_parquet($path, hive_partitioning=false)"
-
-
-def connect() -> duckdb.DuckDBPyConnection:
-    """A database that cannot fetch extensions, and keeps no file's content in a cache."""
-    off = ["autoinstall_known_extensions", "autoload_known_extensions", "enable_external_file_cache"]
-    connection = duckdb.connect(config={**dict.fromkeys(off, False), "temp_directory": ""})
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+_ROWS_FOR_DECIMAL, _MOST_CELL_BYTES = 2000, 10**6
+# A table's cells are held whole, then as training and test rows, and then as folds or validation rows.
+_COPIES = 3
+_PARQUET = "FROM read_parquet($path, hive_partitioning=false)"
 
 
 class Reader:
     """Iterating gives `Cells`, a batch at a time and at least once.
 
     `data` is a path, or what `pyarrow.table` takes. `wanted` are column names, which show where the header is.
-    `usual_decimal` settles a number that neither `spelling` nor the file does.
     """
 
-    def __init__(self, data: Any, wanted: Sequence[str], spelling: Spelling, usual_decimal: str | None = None) -> None:
-        self._data, self._wanted, self._spelling, self._usual_decimal = data, wanted, spelling, usual_decimal
+    def __init__(self, data: Any, wanted: Sequence[str], spelling: Spelling, familiar: Familiar | None = None) -> None:
+        self._data, self._wanted, self._spelling, self._familiar = data, wanted, spelling, familiar or Familiar()
         self._is_file = isinstance(data, str | os.PathLike)
         self.source = os.fspath(data) if self._is_file else "the table"
         self.notes: list[str] = []
-        self._separator = ","
+        self._layout: Layout | None = None
+        self._is_held_whole, self._expected_rows = False, 0.0
 
     def whole(self, only: Sequence[str] | None = None, purpose: str = "") -> Cells:
-        tables = []
+        self._is_held_whole, tables = not only, []
         for cells in self:
             tables.append(cells.table.select(list(dict.fromkeys(cells.find(only, purpose)))) if only else cells.table)
+            self._require_room(tables[0].nbytes / max(1, len(tables[0])) * self._expected_rows)
         table = pa.concat_tables(tables)
         if not len(table):
             raise InputError(f"{self.source} has no rows below its header.")
-        return dataclasses.replace(cells, table=table, row_numbers=np.arange(1, len(table) + 1))
+        hints = cells.hints._replace(date_orders=_date_orders(table)) if len(tables) > 1 else cells.hints
+        return dataclasses.replace(cells, table=table, row_numbers=np.arange(1, len(table) + 1), hints=hints)
 
     def __iter__(self) -> Iterator[Cells]:
         try:
-            with contextlib.ExitStack() as self._cleanup:
-                tables = self._file_tables() if self._is_file else self._memory_tables()
+            with contextlib.ExitStack() as cleanup:
+                tables = self._file_tables(cleanup) if self._is_file else self._memory_tables()
                 first, done = next(tables), 0
                 texts = [c[:_ROWS_FOR_DECIMAL].combine_chunks() for c in first.columns if _is_text(c.type)]
-                hints = DecimalHints(evident_mark(texts), self._usual_decimal, self._separator == ";")
+                has_semicolons = self._layout is not None and self._layout.separator == ";"
+                hints = Hints(evident_mark(texts), self._familiar.decimal, has_semicolons, _date_orders(first))
+                readings = {name_key(name): reading for name, reading in self._familiar.readings.items()}
+                readings = {name: readings[key] for name in first.column_names if (key := name_key(name)) in readings}
                 for table in itertools.chain([first], tables):
-                    yield Cells(self.source, table, np.arange(len(table)) + done + 1, self._spelling, hints)
+                    rows = np.arange(len(table)) + done + 1
+                    cells = Cells(self.source, table, rows, self._spelling, hints, self._where, readings)
+                    _refuse_long_cells(cells)
+                    yield cells
                     done += len(table)
         except (duckdb.Error, OSError, EOFError, zlib.error, UnicodeError) as error:
-            raise InputError(f"Cannot read {self.source}{_cause_and_fix(error)}.") from error
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise InputError(f"There is no room to unpack {self.source}; free some, or set TMPDIR.") from error
+            raise InputError(f"Cannot read {self.source}{delimited.cause_and_fix(error)}.") from error
 
     def _memory_tables(self) -> Iterator[pa.Table]:
         try:
@@ -87,114 +86,73 @@ class Reader:
             raise InputError(
                 f"The data must be a path, a data frame or a dict of lists of one length ({first_line(error)})."
             ) from None
+        require_few_columns(self.source, table.num_columns)
         yield table.rename_columns(distinct_names(table.column_names))
 
-    def _file_tables(self) -> Iterator[pa.Table]:
+    def _file_tables(self, cleanup: contextlib.ExitStack) -> Iterator[pa.Table]:
         path = Path(self._data).expanduser()
         if not path.is_file():
-            raise InputError(f"There is no file at {self.source!r}; name a CSV, TSV or Parquet file.")
-        with path.open("rb") as file:
-            magic = file.read(4)
-        if magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{self.source} is a workbook or an archive; save the table as CSV.")
-        if magic == b"PAR1":
-            names = self._query(_READ_PARQUET + " LIMIT 0", path, 1).schema.names
-            batches = self._query(_READ_PARQUET, path, len(names))
-            for table in _at_least_one(batches):
+            raise InputError(f"There is no file at {self.source!r}; name a CSV, TSV, .xlsx or Parquet file.")
+        connection = cleanup.enter_context(connect())
+        if _magic(path) == b"PAR1":
+            names = next(batches_of(connection, f"SELECT * {_PARQUET} LIMIT 0", path, 1)).column_names
+            require_few_columns(self.source, len(names))
+            self._expected_rows = next(batches_of(connection, f"SELECT count(*) {_PARQUET}", path, 1))[0][0].as_py()
+            for table in batches_of(connection, f"SELECT * {_PARQUET}", path, len(names)):
                 yield table.rename_columns(distinct_names(names))
         else:
-            yield from self._text_tables(*self._as_utf8(path, is_zipped=magic.startswith(b"\x1f\x8b")))
+            path, layout = self._as_text(cleanup)
+            self._expected_rows = path.stat().st_size / layout.bytes_per_row
+            yield from delimited.tables(connection, path, layout, lambda row: f"{self.source}, {self._where(row)}")
 
-    def _as_utf8(self, path: Path, is_zipped: bool) -> tuple[Path, str]:
-        """The file or a temporary copy, and its first lines. Python unzips, because it notices a truncated file."""
-        with gzip.open(path) if is_zipped else path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-            head = head[: head.rfind(b"\n")] if file.read(1) else head
-            found = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
-            match = min(
-                found, key=lambda match: (not match.bom, "utf_8" not in match.could_be_from_charset), default=None
-            )
-            if match is None or "\0" in str(match):
-                raise InputError(f"{self.source} is not text or Parquet; save the table as UTF-8 CSV.")
-            encoding = "utf_8" if "utf_8" in match.could_be_from_charset else match.encoding
-            has_mixed_line_ends = len(set(re.findall("\r\n|\n", str(match)))) > 1
-            if is_zipped or encoding != "utf_8" or has_mixed_line_ends:
-                path = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()), "table")
-                file.seek(0)
-                with path.open("w", encoding="utf-8", newline="") as copy:
-                    shutil.copyfileobj(io.TextIOWrapper(file, encoding), copy)
-        return path, str(match).removeprefix("\ufeff")
+    def _as_text(self, cleanup: contextlib.ExitStack) -> tuple[Path, Layout]:
+        """The file, or a temporary copy that DuckDB can read."""
+        path, notes = Path(self._data).expanduser(), []
+        folder, magic = Path(cleanup.enter_context(tempfile.TemporaryDirectory())), _magic(path)
+        if magic == b"\xd0\xcf\x11\xe0":
+            raise InputError(f"{self.source} is an old or encrypted workbook; save the table as .xlsx or CSV.")
+        if magic == b"PK\3\4":
+            notes = write_sheet(path, folder / "sheet", self.source, self._wanted, self._spelling.decimal or ".")
+            path = folder / "sheet"
+        elif magic.startswith(b"\x1f\x8b"):
+            check_size = self._require_room if self._is_held_whole else lambda size: None
+            path = unzipped(path, folder / "plain", self.source, check_size)
+        path, head = as_utf8(path, folder / "utf8", self.source, [*foreign_words(self._wanted), *self._familiar.words])
+        self._layout = layout = find_layout(head, self._wanted, self.source, self._familiar)
+        self.notes[:] = dict.fromkeys([*notes, *layout.notes, *self.notes])
+        return delimited.single_spaced(path, folder / "spaced") if layout.is_aligned else path, layout
 
-    def _text_tables(self, path: Path, head: str) -> Iterator[pa.Table]:
-        layout = find_layout(head, self._wanted, self.source)
-        self._separator, self.notes = layout.separator, [layout.note] if layout.note else []
-        # One column more than the header has, in which a row with too many cells shows.
-        columns = {f"c{index}": "VARCHAR" for index in range(len(layout.names) + 1)}
-        batches = self._query(_READ_TEXT, path, len(columns), separator=layout.separator, columns=columns)
-        row, last = 1 - layout.rows_before_data, ""
-        for table in _at_least_one(batches):
-            if table[1].null_count and len(layout.names) > 1:
-                table = table.filter(pc.or_(table[1].is_valid(), pc.not_equal(pc.utf8_trim_whitespace(table[0]), "")))
-            rows = table.slice(min(len(table), max(0, 1 - row)))
-            self._refuse_ragged(rows, layout, max(1, row))
-            row, last = row + len(table), _line(table, -1, layout) if len(table) else last
-            yield rows.remove_column(len(layout.names)).rename_columns(layout.names)
-        if not _ends_with(path, last):  # DuckDB silently drops all that follows such a quote.
-            raise InputError(f"{self.source}, row {max(row, 1):,} has a quote that is never closed; {_QUOTING}.")
+    def _where(self, row: int) -> str:
+        """Only a message needs a row's line, so the file is read again to find it."""
+        if self._layout is None:
+            return f"row {row:,}"
+        with contextlib.ExitStack() as cleanup:
+            return delimited.line_of(*self._as_text(cleanup), row)
 
-    def _query(self, query: str, path: Path, width: int, **parameters: Any) -> pa.RecordBatchReader:
-        if width > _MOST_COLUMNS + 1:
-            raise InputError(f"{self.source} has over {_MOST_COLUMNS:,} columns; keep fewer.")
-        connection = self._cleanup.enter_context(connect())
-        if query is _READ_TEXT:
-            # DuckDB keeps the text that it has read until it reaches this limit.
-            connection.execute(f"SET memory_limit = '{200 + width // 5}MB'")
-        result = connection.sql(query, params={"path": glob.escape(str(path.absolute())), **parameters})
-        return result.to_arrow_reader(max(_ROWS_FOR_DECIMAL, _CELLS_PER_BATCH // width))
-
-    def _refuse_ragged(self, table: pa.Table, layout: Layout, first_row: int) -> None:
-        width = len(layout.names)
-        for is_faulty, fault in [
-            (table[width - 1].is_null(), f"has fewer than the {width} cells of the others"),
-            (table[width].is_valid(), f"has more than the {width} cells of the header"),
-        ]:
-            if (at := pc.index(is_faulty, True).as_py()) >= 0:
-                start = _line(table, at, layout)[:40]
-                raise InputError(f"{self.source}, row {first_row + at:,} ({start!r}...) {fault}; {_QUOTING}.")
+    def _require_room(self, size: float) -> None:
+        require_memory(self.source, _COPIES * size, "keep fewer rows or columns")
 
 
-def _line(table: pa.Table, row: int, layout: Layout) -> str:
-    return layout.separator.join(cell for column in table.columns if (cell := column[row].as_py()) is not None)
-
-
-def _ends_with(path: Path, line: str) -> bool:
-    """Apart from quotes and white space."""
+def _magic(path: Path) -> bytes:
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _HEAD_BYTES))
-        tail, expected = (text.translate(None, b'" \t\r\n') for text in (file.read(), line.encode()))
-    return tail.endswith(expected[-1000:])
-
-
-def _cause_and_fix(error: Exception) -> str:
-    text = repr(error)
-    line = f", line {found[1]}" if (found := re.search(r"Error on Line: (\d+)", text)) else ""
-    if "unicode" in text.lower():
-        return f"{line}: it is not all in one encoding; save it again as UTF-8"
-    if "unterminated quote" in text:
-        return f"{line}: a quote there does not enclose a whole cell; {_QUOTING}"
-    if "Expected Number of Columns" in text:
-        return f"{line}: it has more cells than the header; {_QUOTING}"
-    if "invalid state" in text:
-        return ": it mixes line endings; save it again as CSV"
-    return f" ({first_line(error)}); save it again as UTF-8 CSV or Parquet"
+        return file.read(4)
 
 
 def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
-def _at_least_one(batches: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    first = next(iter(batches), None)
-    yield batches.schema.empty_table() if first is None else pa.table(first)
-    if first is not None:
-        yield from map(pa.table, batches)
+def _date_orders(table: pa.Table) -> dict[str, str]:
+    """Of the columns that show whether the day or the month comes first."""
+    columns = zip(table.column_names, table.columns, strict=True)
+    dated = {name: column for name, column in columns if _is_text(column.type) and dates.may_hold_dates(column)}
+    orders = {name: dates.fields_of(column.unique(), ()).order_shown() for name, column in dated.items()}
+    return {name: order for name, order in orders.items() if order}
+
+
+def _refuse_long_cells(cells: Cells) -> None:
+    for name, column in zip(cells.names, cells.table.columns, strict=True):
+        if _is_text(column.type) and column.nbytes > _MOST_CELL_BYTES:
+            lengths = pc.binary_length(column).fill_null(0).to_numpy()
+            if lengths.max() > _MOST_CELL_BYTES:
+                raise InputError(f"{cells.place(name, lengths.argmax())}, a cell of over 1 MB; shorten it.")

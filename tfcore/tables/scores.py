@@ -87,7 +87,8 @@ def _scores(cells: Cells, name: str) -> np.ndarray:
     values = cells.numbers(name)
     if (infinite := np.isinf(values)).any():
         raise InputError(f"{cells.place(name, infinite.argmax())}; a score must be finite, so clip it.")
-    return values
+    is_percent = cells.are_percentages(name)
+    return np.where(is_percent, (values / 100).round(15), values) if is_percent.any() else values
 
 
 def _in_class_order(names: Sequence[str], classes: Sequence[str]) -> list[str]:

@@ -2,10 +2,12 @@
 
 import collections
 import re
+from typing import Any
 
 import numpy as np
 
 from .cells import Cells
+from .numbers import FLAGS
 
 NUMBER, CATEGORY = "number", "category"
 _ID_NAME = re.compile(
@@ -15,29 +17,49 @@ _ID_NAME = re.compile(
 _SERIAL_NAME = re.compile(r"(?i)([^a-z]|cust|acct|account|loan)(no|nr|num|number)\.?$")
 # With this few values a column works as categories, whatever they look like.
 _FEW_VALUES = 20
+_FLAG = {"form": "flag"}
 _WORDS_FIX = "; or name the column in --categories or --drop"
 
 
-def kind_of(cells: Cells, name: str, as_category: bool, is_asked_for: bool) -> str:
+def reading_of(cells: Cells, name: str) -> dict[str, Any] | None:
+    """How the column turns into numbers, if it holds dates, or yes and no in any spelling."""
+    values, wrong = cells.try_numbers(name)
+    if not wrong.any():
+        return _FLAG if np.isin(values[~np.isnan(values)], (0, 1)).all() else None
+    if cells.table[name][int(wrong.argmax())].cast("string").as_py().strip().lower() in FLAGS:
+        words = _counts(cells, name).keys() - {""}
+        # Two letters with one meaning stand for something else.
+        is_flag = words <= FLAGS.keys() and not (words >= {"n", "f"} or words >= {"y", "t"})
+        return _FLAG if is_flag and len({FLAGS[word] for word in words}) == 2 else None
+    reading = cells.date_reading(name)
+    not_dates = reading and cells.read_as({name: reading | {"order": "dmy"}}).try_numbers(name).wrong.sum()
+    return reading if reading and not_dates < wrong.sum() / 2 else None
+
+
+def kind_of(cells: Cells, name: str, is_asked_for: bool) -> str:
     """`NUMBER`, `CATEGORY`, or the reason to leave the column out. One that `is_asked_for` is never called an ID."""
-    if not as_category:
-        values, wrong = cells.try_numbers(name)
-        present = values[~np.isnan(values)]
-        distinct = np.unique(present)
-        if not wrong.any():
-            if len(distinct) + (len(present) < len(values)) < 2:
-                return "constant" if len(present) else "empty"
-            return "an ID" if not is_asked_for and _is_id(name, present, distinct, cells.row_numbers[-1]) else NUMBER
-    counts = _counts(cells, name)
-    if len(counts) < 2:
-        return "empty" if "" in counts else "constant"
-    counts.pop("", None)
-    if not as_category and not _ID_NAME.search(name):
+    values, wrong = cells.try_numbers(name)
+    present = values[~np.isnan(values)]
+    distinct = np.unique(present)
+    if not wrong.any():
+        if len(distinct) + (len(present) < len(values)) < 2:
+            return "constant" if len(present) else "empty"
+        may_be_id = not is_asked_for and not cells.holds_dates(name)
+        return "an ID" if may_be_id and _is_id(name, present, distinct, cells.row_numbers[-1]) else NUMBER
+    if not _ID_NAME.search(name):
         is_quantity = len(distinct) > _FEW_VALUES
         has_few_words = is_quantity and len(_counts(cells.take(np.flatnonzero(wrong)), name)) <= 5
         if has_few_words or wrong.sum() < (0.05 if is_quantity else 0.01) * len(present):
             cells.numbers(name, _WORDS_FIX)
-    if len(counts) > max(_FEW_VALUES, counts.total() / 2) and not (as_category or is_asked_for):
+    return kind_as_text(cells, name, is_asked_for)
+
+
+def kind_as_text(cells: Cells, name: str, is_asked_for: bool) -> str:
+    counts = _counts(cells, name)
+    if len(counts) < 2:
+        return "empty" if "" in counts else "constant"
+    counts.pop("", None)
+    if len(counts) > max(_FEW_VALUES, counts.total() / 2) and not is_asked_for:
         return "free text" if sum(" " in text for text in counts) > len(counts) / 2 else "an ID or free text"
     return CATEGORY
 

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from ..errors import InputError, first_line
 from ..files import replacing_path
+from .database import connect
 from .layout import FORMULA_START
-from .reader import connect
 
 _FORMATS = {
     ".csv": "FORMAT csv",

@@ -1,0 +1,85 @@
+"""Kills the commands at random moments, and checks what they finish with: `python benchmarks/faults.py TABLE LABEL`."""
+
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from processes import TFCORE
+
+KILLS_EACH = 10
+
+
+def result(path):
+    """All that a command leaves and that does not depend on the clock."""
+    if path.is_file():
+        return path.read_bytes()
+    if (path / "best").exists():
+        return (path / "results.csv").read_bytes(), result(path / "best")
+    with np.load(max(path.glob("checkpoints/*.npz"))) as arrays:
+        weights = {name: arrays[name].tobytes() for name in arrays if name.startswith("model/")}
+    steps = [json.loads(line)["step"] for line in (path / "metrics.jsonl").read_text().splitlines()]
+    return weights, steps, json.loads((path / "summary.json").read_text())["test"]
+
+
+def changes(folder):
+    found = set()
+    for path in folder.rglob("*"):
+        try:
+            found.add((path, path.stat().st_mtime_ns))
+        except FileNotFoundError:
+            continue
+    return found
+
+
+def check(name, command, folder, target, chance):
+    """Each kill falls at a random time after the command's first write, so that none is spent on its imports."""
+
+    def start(place):
+        place.mkdir(exist_ok=True)
+        before, process = (
+            changes(place),
+            subprocess.Popen([*TFCORE, *command(place / target)], stdout=subprocess.DEVNULL),
+        )
+        while changes(place) == before and process.poll() is None:
+            time.sleep(0.02)
+        return process, time.perf_counter()
+
+    calm, disturbed = folder / f"{name}-calm", folder / name
+    process, started = start(calm)
+    is_sound, seconds, kills = process.wait() == 0, time.perf_counter() - started, 0
+    while kills < KILLS_EACH:
+        process, _ = start(disturbed)
+        time.sleep(chance.uniform(0, 0.6 * seconds))
+        process.kill()
+        kills += process.wait() == -9
+        is_sound &= process.returncode in (0, -9)
+    is_sound &= start(disturbed)[0].wait() == 0
+    is_sound &= result(disturbed / target) == result(calm / target) and not list(disturbed.rglob("*.partial"))
+    print(f"{name}: {kills} kills, {'the undisturbed result' if is_sound else 'FAILED'}", flush=True)
+    return is_sound
+
+
+def main():
+    data, chance = [f"--data={sys.argv[1]}", f"--label={sys.argv[2]}"], random.Random(0)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        header, *rows = Path(sys.argv[1]).read_text().splitlines(keepends=True)
+        (folder / "many.csv").write_text(header + "".join(rows) * (300_000 // len(rows)))
+        table = ["table", *data, "--checkpoint_every=50"]
+        sweep = ["sweep", *data, "--steps=2000", "--widths=4,128", "--seeds=2"]
+        predict = ["predict", f"--run_dir={folder}/table/run", f"--data={folder}/many.csv"]
+        results = [
+            check("table", lambda path: [*table, f"--run_dir={path}"], folder, "run", chance),
+            check("sweep", lambda path: [*sweep, f"--run_dir={path}"], folder, "run", chance),
+            check("predict", lambda path: [*predict, f"--output={path}"], folder, "out.csv", chance),
+        ]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""Dates, yes and no, code pages and workbooks; and a later file, read as training understood its own."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+from helpers import loans, read_csv, write_csv
+
+import tfcore
+
+RANDOM = np.random.default_rng(0)
+DAYS = [datetime.datetime(1955, 1, 1) + datetime.timedelta(days) for days in RANDOM.integers(0, 20_000, 60).tolist()]
+LABELS = [0, 1] * 30
+
+
+def loaded(cells, name="x", encoding="utf-8", **options):
+    write_csv("table.csv", {name: cells, "y": LABELS})
+    Path("table.csv").write_bytes(Path("table.csv").read_text("utf-8").encode(encoding))
+    return tfcore.load_table("table.csv", "y", train_rows=50, **options)
+
+
+def since_1970(moments):
+    return [(moment - datetime.datetime(1970, 1, 1)).total_seconds() / 86_400 for moment in moments]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", "%d-%b-%y", "%d%b%Y", "%d %B %Y"),
+        *("%B %d, %Y", "%b-%Y", "%b-%y", "%Y-%m", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%a, %d %b %Y %H:%M"),
+    ],
+)
+def test_dates_become_days_since_1970(form):
+    moments = [day + datetime.timedelta(minutes=97 * at % 1440) * ("%M" in form) for at, day in enumerate(DAYS)]
+    moments = moments if "%d" in form else [moment.replace(day=1) for moment in moments]
+    table = loaded(["NA", *(moment.strftime(form) for moment in moments[1:])])
+    assert table.kinds == {"x": "number"}
+    found = np.r_[table.train.cells.numbers("x"), table.test.cells.numbers("x")]
+    np.testing.assert_allclose(found, [np.nan, *since_1970(moments[1:])], rtol=0, atol=1e-9)
+
+
+def test_typed_dates_and_time_zones():
+    for cells in (DAYS, [day.date() for day in DAYS], [f"{day:%F} 02:30+02:30" for day in DAYS]):
+        table = tfcore.load_table({"x": cells, "y": LABELS}, "y", train_rows=50)
+        assert table.train.cells.numbers("x").tolist() == since_1970(DAYS[:50])
+
+
+def test_a_date_that_reads_both_ways_or_not_at_all_is_named():
+    cells = [f"0{1 + at % 9}/02/{1990 + at // 2}" for at in range(60)]
+    with pytest.raises(
+        tfcore.InputError, match=r'line 2: .* "01/02/1990", which could be 1990-02-01 or 1990-01-02.*=dmy'
+    ):
+        loaded(cells)
+    assert loaded(cells, date_order="mdy").train.cells.numbers("x")[0] == since_1970([datetime.datetime(1990, 1, 2)])[0]
+    with pytest.raises(tfcore.InputError, match=r'line 3: .* "30/02/1990", which is not a date'):
+        loaded([cells[0], "30/02/1990", *cells[2:]])
+
+
+@pytest.mark.parametrize("words", [["10-19", "20-29"], ["may", "june"], ["1.2.3", "1.10.2"], ["married", "divorced"]])
+def test_what_only_resembles_a_date_stays_a_category(words):
+    assert loaded(words * 30).kinds == {"x": "category"}
+
+
+@pytest.mark.parametrize("pair", [("no", "Yes"), ("FALSE", "TRUE"), ("0.0", "1.0"), ("N", "Y"), ("5-", "R$ 7,5")])
+def test_two_words_or_amounts_become_numbers(pair):
+    expected = [-5, 7.5] if "$" in pair[1] else [0, 1]
+    assert loaded([*pair] * 30).train.cells.numbers("x")[:2].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", ["£120", "€5"]),
+        ("cp1252", ["Malmö", "Århus", "Tromsø"]),
+        ("cp1252", ["crème", "señor", "não"]),
+        ("cp1250", ["Łódź", "Kraków", "własność"]),
+        ("cp1251", ["Москва", "аренда"]),
+        ("cp1253", ["Αθήνα", "ενοίκιο"]),
+        ("cp932", ["東京", "賃貸", "持ち家"]),
+        ("gbk", ["北京", "租房", "上海"]),
+        ("utf-16-le", ["own", "rent"]),
+        ("utf-8", ["£1", "own"]),
+    ],
+)
+def test_code_pages(encoding, words):
+    cells = (words * 30)[:60]
+    assert loaded(cells, encoding=encoding).train.cells.table["x"].to_pylist() == cells[:50]
+
+
+def test_an_accent_that_first_occurs_past_the_head():
+    cells = ["x" * 30_000] * 49 + ["café"] * 11
+    assert loaded(cells, encoding="cp1252").test.cells.table["x"].to_pylist() == ["café"] * 10
+
+
+def write_workbook(path, columns, formats):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the next sheet"])
+    sheet = book.create_sheet("Loans")
+    for row in [["All branches"], [], list(columns), *zip(*columns.values(), strict=True)]:
+        sheet.append(row)
+    for name, own in formats.items():
+        for row in sheet.iter_rows(min_row=4):
+            row[list(columns).index(name)].number_format = own
+    book.save(path)
+    return path
+
+
+def test_a_workbook_names_its_own_row():
+    columns = {"x": [*range(30), "#DIV/0!", *range(29)], "y": LABELS}
+    with pytest.raises(tfcore.InputError, match=r'line 34: the column "x" holds "#DIV/0!"'):
+        tfcore.load_table(write_workbook("a.xlsx", columns, {}), "y", train_rows=50)
+
+
+def test_scores_in_percent_are_probabilities():
+    shares = RANDOM.integers(1, 1000, 60)
+    clean = tfcore.report_scores({"y": LABELS, "p": shares / 1000}, "y", "p")
+    percent = tfcore.report_scores({"y": LABELS, "p": [f"{share / 10}%" for share in shares]}, "y", "p")
+    assert str(percent) == str(clean)
+
+
+def test_a_later_file_saved_another_way_gets_the_same_predictions():
+    columns = {name: loans(60)[name] for name in ("default", "income", "debt")}
+    columns |= {"opened": DAYS, "insured": [at % 3 == 0 for at in range(60)], "town": ["Łódź", "Kraków"] * 30}
+
+    def spelled(form, yes, no, **more):
+        own = {
+            "opened": [f"{day:{form}}" for day in DAYS],
+            "insured": [yes if own else no for own in columns["insured"]],
+        }
+        return columns | own | {"debt": [f"{value}%" for value in columns["debt"]]} | more
+
+    clean = write_csv("clean.csv", spelled("%m/%d/%Y", "yes", "no"))
+    with tfcore.TableJob(tfcore.load_table(clean, "default"), "run", tfcore.TableRecipe(steps=20, mode="graph")) as job:
+        job.finish()
+    assert any(note.startswith('Dates (1): "opened" (195') for note in job.notes)
+
+    def predicted(path):
+        tfcore.predict("run", path, "out.csv")
+        return read_csv("out.csv")["probability"]
+
+    expected = predicted(clean)
+    shares = columns | {"debt": [value / 100 for value in columns["debt"]]}
+    assert predicted(write_workbook("a.xlsx", shares, {"debt": "0.0%"})) == expected
+    assert predicted(write_csv("other.csv", spelled("%d/%m/%y", "1", "0"), delimiter=";")) == expected
+    # One row without a header or a label, with a date that reads both ways, in a code page that one word cannot show.
+    row = next(at for at, day in enumerate(DAYS) if day.month != day.day <= 12 and at % 2)
+    line = Path(clean).read_text("utf-8").splitlines()[1 + row].partition(",")[2]
+    Path("one.csv").write_bytes(line.encode("cp1250"))
+    assert float(predicted("one.csv")[0]) == pytest.approx(float(expected[row]), abs=1e-6)
+
+    words = write_csv(
+        "test.csv", spelled("%F", "TRUE", "FALSE", default=["TRUE" if y else "FALSE" for y in columns["default"]])
+    )
+    test = tfcore.load_table(clean, "default", test_data=words).test
+    assert (test.labels.tolist(), test.cells.numbers("insured").tolist()) == (columns["default"], columns["insured"])
+    with pytest.raises(tfcore.InputError, match="holds no earlier predictions"):
+        tfcore.predict("run", words, clean)
