@@ -140,7 +140,9 @@ def test_a_later_file_saved_another_way_gets_the_same_predictions():
         tfcore.predict("run", path, "out.csv")
         return read_csv("out.csv")["probability"]
 
+    Path("out.csv.4194305.partial").write_text("Of a killed process: no process has so high a number.")
     expected = predicted(clean)
+    assert not list(Path().glob("*.partial"))
     shares = columns | {"debt": [value / 100 for value in columns["debt"]]}
     assert predicted(write_workbook("a.xlsx", shares, {"debt": "0.0%"})) == expected
     assert predicted(write_csv("other.csv", spelled("%d/%m/%y", "1", "0"), delimiter=";")) == expected

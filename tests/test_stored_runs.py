@@ -43,6 +43,16 @@ def test_stored_table_runs_predict_and_reopen_with_the_same_figures(name):
     assert summary("old")["test"]["brier"] == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_stored_sweep_keeps_its_dates_and_its_yes_and_no_as_text():
+    shutil.copytree(STORED / "format-1-sweep-dates", "old")
+    table = tfcore.load_table(STORED / "dated.csv", "default")
+    assert set(table.kinds.values()) == {"number"}
+    grid, recipe = tfcore.Grid(["tanh"], [2], [1], seeds=1), tfcore.TableRecipe(steps=20, mode="graph")
+    for _ in range(2):  # The first time adds the columns to its manifest.
+        with tfcore.Sweep(table, "old", grid, recipe) as sweep:
+            assert sweep.left == 0
+
+
 def test_a_stored_run_loads_and_trains_on():
     stored = STORED / "format-1"
     shutil.copytree(stored, "old")

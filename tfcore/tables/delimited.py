@@ -81,8 +81,8 @@ def line_of(path: Path, layout: Layout, row: int) -> str:
 def cause_and_fix(error: Exception) -> str:
     text = repr(error)
     line = f", line {int(found[1]):,}" if (found := re.search(r"Error on Line: (\d+)", text)) else ""
-    if "Maximum line size" in text:
-        return f"{line}: it {LONG_ROW}"
+    if "Maximum line size" in text or "Out of Memory" in text:
+        return f"{line}: a row {LONG_ROW}"
     if "unicode" in text.lower():
         return f"{line}: it is not all in one encoding; save it again as UTF-8"
     if "unterminated quote" in text:

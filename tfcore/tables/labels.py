@@ -15,7 +15,7 @@ from .cells import Cells
 from .numbers import FLAGS
 
 UNLABELLED = -1
-_MOST_CLASSES = 1000
+_MOST_CLASSES, _FIRST_ROWS = 1000, 100_000
 _YES = {"1": None, "yes": None, "true": None, "y": "n", "t": "f"}  # A letter counts only beside its opposite.
 
 
@@ -24,6 +24,10 @@ class Labels:
 
     def __init__(self, cells: Cells, column: str, relabel: Mapping[str, str]) -> None:
         self._cells, self.column = cells, column
+        # A first look, because spelling out a million values would take long. Each class may have several spellings.
+        count = len(dataclasses.replace(cells, table=cells.table[:_FIRST_ROWS]).texts(column).distinct)
+        if count > 10 * _MOST_CLASSES + len(relabel):
+            raise _not_classes(cells.place(column, 0), f"{count:,} or more")
         distinct, self._at = cells.texts(column)
         renamed = {_tidy(old).casefold(): _tidy(new) for old, new in relabel.items()}
         self._names = [renamed.get((name := _tidy(text)).casefold(), name) for text in distinct]
@@ -83,10 +87,7 @@ class Labels:
         has_fractions = len(counts) > 10 and any((_as_number(name) or 0) % 1 for name in counts)
         is_sparse = len(counts) > 20 and sum(count < 5 for count in counts.values()) > len(counts) / 5
         if has_fractions or is_sparse or len(counts) > _MOST_CLASSES:
-            raise InputError(
-                f"{self._place(list(counts)[-1])}, one of {len(counts):,} values, so it looks like a quantity "
-                f"or an ID; name a column of at most {_MOST_CLASSES:,} classes with --label."
-            )
+            raise _not_classes(self._place(next(iter(counts))), f"{len(counts):,}")
 
     def _two_classes(self, names: list[str], counts: Mapping[str, int], positive: str | None) -> "Classes":
         keys = [name.casefold() for name in names]
@@ -119,6 +120,13 @@ class Classes:
             f"The label is {quoted(column)}, and the positive class is {quoted(self.names[1])}"
             f"{self.reason and f' ({self.reason})'}: {ids.mean():.1%} of the rows, against {quoted(self.names[0])}."
         )
+
+
+def _not_classes(place: str, count: str) -> InputError:
+    return InputError(
+        f"{place}, one of {count} values, so it looks like a quantity or an ID; name a column of at most "
+        f"{_MOST_CLASSES:,} classes with --label."
+    )
 
 
 def _as_number(text: str) -> float | None:
