@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,13 +54,19 @@ def check(name, command, folder, target, chance):
     process, started = start(calm)
     is_sound, seconds, kills = process.wait() == 0, time.perf_counter() - started, 0
     while kills < KILLS_EACH:
-        process, _ = start(disturbed)
-        time.sleep(chance.uniform(0, 0.6 * seconds))
-        process.kill()
-        kills += process.wait() == -9
-        is_sound &= process.returncode in (0, -9)
-    is_sound &= start(disturbed)[0].wait() == 0
-    is_sound &= result(disturbed / target) == result(calm / target) and not list(disturbed.rglob("*.partial"))
+        shutil.rmtree(disturbed, ignore_errors=True)
+        # Up to five kills of one piece of work, which then has to finish.
+        for _ in range(min(5, KILLS_EACH - kills)):
+            process, _ = start(disturbed)
+            time.sleep(chance.uniform(0, 0.5 * seconds))
+            process.kill()
+            if process.wait() != -9:
+                is_sound &= process.returncode == 0
+                break
+            kills += 1
+        else:
+            is_sound &= start(disturbed)[0].wait() == 0
+        is_sound &= result(disturbed / target) == result(calm / target) and not list(disturbed.rglob("*.partial"))
     print(f"{name}: {kills} kills, {'the undisturbed result' if is_sound else 'FAILED'}", flush=True)
     return is_sound
 
@@ -69,10 +76,10 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         header, *rows = Path(sys.argv[1]).read_text().splitlines(keepends=True)
-        (folder / "many.csv").write_text(header + "".join(rows) * (300_000 // len(rows)))
+        (folder / "many.csv").write_text(header + "".join(rows) * (200_000 // len(rows)))
         table = ["table", *data, "--checkpoint_every=50"]
-        sweep = ["sweep", *data, "--steps=2000", "--widths=4,128", "--seeds=2"]
-        predict = ["predict", f"--run_dir={folder}/table/run", f"--data={folder}/many.csv"]
+        sweep = ["sweep", *data, "--steps=500", "--widths=4,64", "--seeds=2"]
+        predict = ["predict", f"--run_dir={folder}/table-calm/run", f"--data={folder}/many.csv"]
         results = [
             check("table", lambda path: [*table, f"--run_dir={path}"], folder, "run", chance),
             check("sweep", lambda path: [*sweep, f"--run_dir={path}"], folder, "run", chance),

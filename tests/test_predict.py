@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from tfcore_trainers.main import main
 
 import tfcore
-from tfcore.tables import reader
+from tfcore.tables import database
 
 RENAMED = {"income": "<script>", "debt": "=1+1", "home": 'a"; drop', "noise": "class"}
 WITHOUT_TFCORE = """
@@ -80,7 +80,7 @@ def test_the_savedmodel_alone_gives_the_same(run):
 
 
 def test_rows_keep_their_order_and_scores_however_the_file_is_saved(run, monkeypatch):
-    monkeypatch.setattr(reader, "_CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(database, "_CELLS_PER_BATCH", 1)
     columns = hostile(5000, 3)
     whole = predicted(run, columns)
     assert whole["id"] == list(map(str, columns["id"]))
@@ -109,7 +109,7 @@ def test_unfamiliar_columns_are_named(run, capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--data=late.csv"], 'row 4,999: the column "=1+1" holds "oops"'),
+        (["--data=late.csv"], 'line 5,000: the column "=1+1" holds "oops"'),
         (["--data=narrow.csv"], 'no column "=1+1", "a"; drop", "class"'),
         (["--output=./in.csv"], "would replace the input"),
         (["--output=out.xlsx"], "must end in"),
@@ -118,12 +118,12 @@ def test_unfamiliar_columns_are_named(run, capsys):
     ],
 )
 def test_a_failure_leaves_the_old_output_and_no_part_of_a_new_one(run, arguments, cause, capsys, monkeypatch):
-    monkeypatch.setattr(reader, "_CELLS_PER_BATCH", 1)
+    monkeypatch.setattr(database, "_CELLS_PER_BATCH", 1)
     columns = hostile(5000, 3)
     write_csv("in.csv", columns)
     write_csv("late.csv", columns | {"=1+1": [1] * 4998 + ["oops", 1]})
     write_csv("narrow.csv", {"<script>": [1], "other": [2]})
-    Path("out.csv").write_text("old")
+    Path("out.csv").write_text("prediction,probability\nold,1\n")
     before = contents(".")
     assert main(["predict", f"--run_dir={run}", "--data=in.csv", "--output=out.csv", *arguments]) == 1
     [line] = capsys.readouterr().err.splitlines()

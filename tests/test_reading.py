@@ -146,6 +146,8 @@ def with_row(row, replacement):
         (with_row(5, f"1,2,3,{'x' * 1_000_001},4,nl,1"), {}, "line 6: .* over 1 MB"),
         (with_row(5, f"1,2,3,{'x' * 2_100_000},4,nl,1"), {}, "line 6: a row is over 2 MB"),
         ("a,default\n" + "".join(f"1,{at}\n" for at in range(20_000)), {}, "one of 20,000 or more values"),
+        ('a,b,default\n1,"x,0\n2,y,1\n3,z",0\n', {}, "line 2 .* stray quote"),
+        ("a,default\n#DIV/0!,1\n" + "1,0\n2,1\n" * 9, {"train_rows": 15}, 'line 2: .* "#DIV/0!"'),
         ("default" + ",a" * 10_000, {}, "over 10,000 columns"),
         (bytes(range(256)), {}, "not text"),
     ],

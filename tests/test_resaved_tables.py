@@ -58,7 +58,7 @@ def test_a_date_that_reads_both_ways_or_not_at_all_is_named():
         loaded([cells[0], "30/02/1990", *cells[2:]])
 
 
-@pytest.mark.parametrize("words", [["10-19", "20-29"], ["may", "june"], ["1.2.3", "1.10.2"], ["married", "divorced"]])
+@pytest.mark.parametrize("words", [["10-19", "20-29"], ["may", "june"], ["1.2.10", "1.3.11"], ["married", "divorced"]])
 def test_what_only_resembles_a_date_stays_a_category(words):
     assert loaded(words * 30).kinds == {"x": "category"}
 
@@ -111,6 +111,26 @@ def test_a_workbook_names_its_own_row():
     columns = {"x": [*range(30), "#DIV/0!", *range(29)], "y": LABELS}
     with pytest.raises(tfcore.InputError, match=r'line 34: the column "x" holds "#DIV/0!"'):
         tfcore.load_table(write_workbook("a.xlsx", columns, {}), "y", train_rows=50)
+
+
+def test_a_formula_without_a_result_is_not_a_missing_value():
+    with pytest.raises(tfcore.InputError, match="the formula in A5 has no stored result"):
+        tfcore.load_table(write_workbook("a.xlsx", {"x": [1, "=1+1"] * 30, "y": LABELS}, {}), "y")
+
+
+def test_a_short_year_may_come_first():
+    days = [day.replace(year=2020) for day in DAYS]
+    with pytest.raises(tfcore.InputError, match="the year could be first or last"):
+        loaded([f"{day:%y/%m/%d}" for day in days])
+    table = loaded([f"{day:%y/%m/%d}" for day in days], date_order="ymd")
+    assert table.test.cells.numbers("x").tolist() == since_1970(days[50:])
+
+
+@pytest.mark.parametrize(("train", "test"), [("50%", "0.5"), ("0.5", "50%")])
+def test_a_share_is_not_taken_for_a_percentage(train, test):
+    with pytest.raises(tfcore.InputError, match=r"line 52: .* write them all in one way"):
+        loaded([train, train.replace("5", "4")] * 25 + [test] * 10).test.cells.numbers("x")
+    assert loaded(["50%", "40%"] * 25 + ["45"] * 10).test.cells.numbers("x").max() == 45
 
 
 def test_scores_in_percent_are_probabilities():

@@ -50,7 +50,7 @@ def define_spelling(define: Definer, dates: bool = True) -> None:
     define.names("missing", "words that mean no value, beside blanks, NA, n/a, NULL, ? and the like")
     define.choice("decimal", [".", ","], ": the decimal mark, if the file does not show it")
     if dates:
-        define.choice("date_order", ["dmy", "mdy"], ": the order in 01/02/2024, if the file does not show it")
+        define.choice("date_order", ["dmy", "mdy", "ymd"], ": the order in 01/02/24, if the file does not show it")
 
 
 def define_decision(define: Definer) -> None:

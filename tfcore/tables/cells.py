@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, listed, quoted, require_choice
-from . import dates
+from . import date_columns, dates
 from .layout import name_key, unguarded
 from .numbers import FLAGS, MISSING, OTHER_MARK, Parsed, parse
 
@@ -95,7 +95,7 @@ class Cells:
         return [name for [name] in found]
 
     def texts(self, name: str) -> Texts:
-        encoded = pc.dictionary_encode(self._strings(name).fill_null(""))
+        encoded = pc.dictionary_encode(self.strings(name).fill_null(""))
         missing = {*MISSING, *self.spelling.missing}
         trimmed = pc.utf8_trim_whitespace(encoded.dictionary).to_pylist()
         distinct = ["" if text.lower() in missing else unguarded(text) for text in trimmed]
@@ -105,17 +105,19 @@ class Cells:
         """float64, and NaN where missing."""
         values, wrong = self.try_numbers(name)
         if wrong.any():
-            expected = {"date": "a date", "flag": "yes, no or a number", "": "a number"}[self._form(name)]
+            expected = {"date": "a date", "flag": "yes, no or a number"}.get(self._form(name), "a number")
             others = f", nor are {wrong.sum() - 1:,} more of its cells" if wrong.sum() > 1 else ""
             raise InputError(
                 f"{self.place(name, wrong.argmax())}, which is not {expected}{others}; correct it, or name it in "
                 f"--missing if it means no value{fix}."
             )
+        if self._form(name) == "number":
+            self._refuse_other_scale(name, values)
         return values
 
     def try_numbers(self, name: str) -> Parsed:
         if self.holds_dates(name):
-            return self._days(name)
+            return date_columns.days_of(self, name)
         column = self.table[name]
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
             values, wrong = column.cast(pa.float64(), safe=False).to_numpy(), np.zeros(len(self), bool)
@@ -132,7 +134,7 @@ class Cells:
     def are_percentages(self, name: str) -> np.ndarray:
         if pa.types.is_floating(self.table[name].type):
             return np.zeros(len(self), bool)
-        return pc.match_substring(self._strings(name), "%").fill_null(False).to_numpy(zero_copy_only=False)
+        return pc.match_substring(self.strings(name), "%").fill_null(False).to_numpy(zero_copy_only=False)
 
     def holds_dates(self, name: str) -> bool:
         return self._form(name) == "date"
@@ -140,38 +142,32 @@ class Cells:
     def read_as(self, readings: Mapping[str, Mapping[str, Any]]) -> "Cells":
         return dataclasses.replace(self, readings=readings)
 
-    def date_reading(self, name: str) -> dict[str, Any] | None:
-        """If a good part of the column looks like dates."""
-        if not dates.may_hold_dates(strings := self._strings(name)):
-            return None
-        fields = dates.fields_of(strings, self.spelling.missing)
-        order = self._date_order(name, fields) if fields.is_either_way.any() else None
-        return {"form": "date", "order": order, "year": fields.middle_year()}
+    def sizes(self, name: str, values: np.ndarray) -> dict[str, float]:
+        """The mean size of the column's `values` that have a percent sign, and of those that have none."""
+        is_percent, sizes = self.are_percentages(name), abs(values)
+        groups = {"percent": sizes[is_percent], "plain": sizes[~is_percent]}
+        return {
+            kind: float(own.mean())
+            for kind, group in groups.items()
+            if len(own := group[np.isfinite(group) & (group > 0)])
+        }
+
+    def _refuse_other_scale(self, name: str, values: np.ndarray) -> None:
+        """83.7% is read as 83.7, so 0.837 for the same share would be a hundred times too small."""
+        own = self.sizes(name, values)
+        sizes = self.readings[name]["sizes"] | own
+        if len(sizes) == 2 and sizes["percent"] > 10 * sizes["plain"]:
+            is_odd = self.are_percentages(name) == ("plain" not in own)
+            raise InputError(
+                f"{self.place(name, (is_odd & ~np.isnan(values)).argmax())}, but here or in training it has both "
+                "percentages and much smaller numbers without a percent sign; write them all in one way."
+            )
 
     def _form(self, name: str) -> str:
         return self.readings.get(name, {}).get("form", "")
 
-    def _date_order(self, name: str, fields: dates.Fields) -> str | None:
-        shown, trained = self.hints.date_orders, self.readings.get(name, {}).get("order")
-        agreed = min(shown.values()) if len(set(shown.values())) == 1 else None
-        return shown.get(name) or self.spelling.date_order or agreed or trained or fields.order_shown()
-
-    def _days(self, name: str) -> Parsed:
-        fields = dates.fields_of(self._strings(name), self.spelling.missing)
-        year, order = self.readings[name]["year"], self._date_order(name, fields)
-        usual = fields.days(order or "dmy", year)
-        if order is None and fields.is_either_way.any():
-            other = fields.days("mdy", year).values
-            if (two_ways := abs(usual.values - other) > 0).any():
-                row = two_ways.argmax()
-                raise InputError(
-                    f"{self.place(name, row)}, which could be {dates.as_text(usual.values[row])} or "
-                    f"{dates.as_text(other[row])}; pass --date_order=dmy or --date_order=mdy."
-                )
-        return usual
-
     def _parsed(self, name: str) -> Parsed:
-        cells, mark, missing = self._strings(name), self.decimal, self.spelling.missing
+        cells, mark, missing = self.strings(name), self.decimal, self.spelling.missing
         if pa.types.is_decimal(self.table[name].type):
             mark = "."
         elif mark != "." and not (self.spelling.decimal or self.hints.has_semicolons or _has_comma(cells)):
@@ -189,7 +185,7 @@ class Cells:
         # A column may differ from the rest of its file, but one stray mark must not change what its other cells mean.
         return other if other.wrong.sum() < usual.wrong.sum() and not (mark and two_ways.any()) else usual
 
-    def _strings(self, name: str) -> pa.Array:
+    def strings(self, name: str) -> pa.Array:
         try:
             return self.table[name].cast(pa.large_string()).combine_chunks()
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from .numbers import Parsed, is_missing_number
 
-ORDERS = ("dmy", "mdy")
+ORDERS = ("dmy", "mdy", "ymd")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAME = r"(?P<m>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?"
 _YEAR, _LONG_YEAR, _DAY, _MONTH = (
@@ -22,7 +22,8 @@ _EITHER_WAY = rf"(?P<d>\d\d?)[/-]{_MONTH}[/-]{_YEAR}"
 _FORMS = (
     _EITHER_WAY,
     rf"{_LONG_YEAR}[-/.]{_MONTH}[-/.]{_DAY}",
-    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}",
+    rf"{_DAY}\. ?{_MONTH}\. ?{_LONG_YEAR}",
+    r"(?P<d>\d\d)\.(?P<m>\d\d)\.(?P<y>\d\d)",
     rf"{_DAY}[-/ .]*{_NAME}[-/ ,]*{_YEAR}",
     rf"{_NAME} {_DAY},? {_LONG_YEAR}",
     rf"{_NAME}[-/ ,]*{_YEAR}",
@@ -53,6 +54,22 @@ class Fields(NamedTuple):
         """A number above 12 must be the day."""
         first, second = ((own[self.is_either_way] > 12).sum() for own in (self.day, self.month))
         return None if first == second else ORDERS[int(second > first)]
+
+    @property
+    def is_short(self) -> np.ndarray:
+        """Such as 24/01/15, where the year too may be at either end."""
+        return self.is_either_way & (self.year < 100)
+
+    def year_first(self) -> "Fields":
+        year, day = np.where(self.is_short, self.day, self.year), np.where(self.is_short, self.year, self.day)
+        return self._replace(year=year, day=day, is_either_way=self.is_either_way & ~self.is_short)
+
+    def may_be_year_first(self) -> bool:
+        """Then the last numbers would be days, and those vary more than years do."""
+        first, middle, last = (own[self.is_short] for own in (self.day, self.month, self.year))
+        return bool(
+            len(first) and middle.max() <= 12 and 1 <= last.min() <= last.max() <= 31 and np.ptp(first) < np.ptp(last)
+        )
 
     def middle_year(self) -> int:
         """Years of two digits are taken to begin after the longest gap between them, and to end by 2049."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,6 +41,7 @@ def tables(
         for is_faulty, fault in [
             (rows[width - 1].is_null(), f"has fewer than the {width} cells of the others"),
             (rows[width].is_valid(), f"has more than the {width} cells of the header"),
+            (_swallowing(rows, layout), "has a stray quote, which would make one cell of the rows up to the next"),
         ]:
             if (at := pc.index(is_faulty, True).as_py()) >= 0:
                 raise InputError(
@@ -92,6 +94,19 @@ def cause_and_fix(error: Exception) -> str:
     if "invalid state" in text:
         return ": it mixes line endings; save it again as CSV"
     return f" ({first_line(error)}); save it again as UTF-8 CSV or Parquet"
+
+
+def _swallowing(rows: pa.Table, layout: Layout) -> pa.Array:
+    """Where a cell's lines are as long as whole rows, in a column whose other cells have only one line."""
+    found, gaps = np.zeros(len(rows), bool), len(layout.names) - 1
+    for column in rows.columns:
+        texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in column.chunks)
+        if gaps and any((text == ord("\n")).any() for text in texts):
+            ends, separators = (
+                pc.count_substring(column, mark).fill_null(0).to_numpy() for mark in ("\n", layout.separator)
+            )
+            found |= (ends > 0) & (separators == ends * gaps)[ends > 0].all()
+    return pa.array(found)
 
 
 def _line(table: pa.Table, row: int, layout: Layout) -> str:

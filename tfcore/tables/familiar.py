@@ -9,8 +9,8 @@ from typing import Any
 class Familiar:
     """`header` has all the columns in their order, and `words` those words whose bytes depend on the encoding.
 
-    `readings` has the columns of numbers that are written otherwise: `{"form": "flag"}` for yes and no, and
-    `{"form": "date", "order": ..., "year": ...}`, where `year` is the middle of the century for years of two digits.
+    `readings` has a `form` for each column of numbers: "number", with the mean `sizes` of its percentages and its plain
+    numbers; "flag", for yes and no; or "date", with its `order` and the `year` that years of two digits are nearest to.
     """
 
     decimal: str | None = None

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 MISSING = ("", "na", "n/a", "nan", "null", "?", ".", "#n/a", "<na>")
 # These can be a label or a category, but never a number.
-_MISSING_NUMBER = ("none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "missing", r"\n")
+_MISSING_NUMBER = ("none", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "missing", r"\n", "#null!")
 OTHER_MARK = {".": ",", ",": "."}
 _TRIAL_ROWS = 100
 _CURRENCIES = (
@@ -36,6 +36,7 @@ def parse(cells: pa.Array, mark: str, missing: Iterable[str] = ()) -> Parsed:
     encoded = pc.dictionary_encode(cells.fill_null(""))
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
     is_missing = is_missing_number(texts, missing)
+    texts = pc.replace_substring_regex(texts, r"^\p{Sc}\s*-$|^-\s*\p{Sc}$", "0")  # As Excel shows no money.
     texts = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, _ORNAMENTS, ""))
     texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
     texts = pc.replace_substring_regex(texts, r"^\((.*)\)$|^(.*\d) ?-$", r"-\1\2")  # As accountants and banks write it.

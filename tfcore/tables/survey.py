@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .cells import Cells
+from .date_columns import date_reading
 from .numbers import FLAGS
 
 NUMBER, CATEGORY = "number", "category"
@@ -17,21 +18,26 @@ _ID_NAME = re.compile(
 _SERIAL_NAME = re.compile(r"(?i)([^a-z]|cust|acct|account|loan)(no|nr|num|number)\.?$")
 # With this few values a column works as categories, whatever they look like.
 _FEW_VALUES = 20
+_SPREADSHEET_ERROR = re.compile(r"#[\w/]+[!?]")
 _FLAG = {"form": "flag"}
 _WORDS_FIX = "; or name the column in --categories or --drop"
 
 
 def reading_of(cells: Cells, name: str) -> dict[str, Any] | None:
-    """How the column turns into numbers, if it holds dates, or yes and no in any spelling."""
+    """How the column turns into numbers, if it does."""
     values, wrong = cells.try_numbers(name)
     if not wrong.any():
-        return _FLAG if np.isin(values[~np.isnan(values)], (0, 1)).all() else None
+        return (
+            _FLAG
+            if np.isin(values[~np.isnan(values)], (0, 1)).all()
+            else {"form": "number", "sizes": cells.sizes(name, values)}
+        )
     if cells.table[name][int(wrong.argmax())].cast("string").as_py().strip().lower() in FLAGS:
         words = _counts(cells, name).keys() - {""}
         # Two letters with one meaning stand for something else.
         is_flag = words <= FLAGS.keys() and not (words >= {"n", "f"} or words >= {"y", "t"})
         return _FLAG if is_flag and len({FLAGS[word] for word in words}) == 2 else None
-    reading = cells.date_reading(name)
+    reading = date_reading(cells, name)
     not_dates = reading and cells.read_as({name: reading | {"order": "dmy"}}).try_numbers(name).wrong.sum()
     return reading if reading and not_dates < wrong.sum() / 2 else None
 
@@ -48,7 +54,8 @@ def kind_of(cells: Cells, name: str, is_asked_for: bool) -> str:
         return "an ID" if may_be_id and _is_id(name, present, distinct, cells.row_numbers[-1]) else NUMBER
     if not _ID_NAME.search(name):
         is_quantity = len(distinct) > _FEW_VALUES
-        has_few_words = is_quantity and len(_counts(cells.take(np.flatnonzero(wrong)), name)) <= 5
+        words = _counts(cells.take(np.flatnonzero(wrong)), name) if len(present) else {}
+        has_few_words = len(words) <= 5 and (is_quantity or any(map(_SPREADSHEET_ERROR.fullmatch, words)))
         if has_few_words or wrong.sum() < (0.05 if is_quantity else 0.01) * len(present):
             cells.numbers(name, _WORDS_FIX)
     return kind_as_text(cells, name, is_asked_for)

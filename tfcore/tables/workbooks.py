@@ -16,6 +16,7 @@ from ..errors import InputError, first_line, quoted
 from ..limits import require_memory, require_sane_packing, unpacked_size
 from .layout import MOST_TITLE_ROWS, name_key, require_few_columns
 
+_CHECKED_ROWS = 1000
 _LITERALS = re.compile(r'"[^"]*"|\\.')
 
 
@@ -36,6 +37,7 @@ def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], deci
             return max((len(keys.intersection(map(name_key, row))) for row in top), default=0), any(top)
 
         sheet = max(sheets, key=fit)
+        _refuse_unworked(openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title], sheet, source)
         lines = [(_as_line(row), len(row)) for row in _rows(sheet, source, decimal)]
     width = max((count for _, count in lines), default=0)
     with copy.open("w", encoding="utf-8") as text:
@@ -56,6 +58,16 @@ def _readable(source: str) -> Iterator[None]:
         raise InputError(f"{source} is not a workbook that can be read ({first_line(error)}); {fix}.") from error
 
 
+def _refuse_unworked(formulas: Any, results: Any, source: str) -> None:
+    """A program that writes formulas seldom stores their results, and they would pass for missing values."""
+    formulas.reset_dimensions()
+    for pair in itertools.islice(zip(formulas.rows, results.rows, strict=True), _CHECKED_ROWS):
+        for formula, result in zip(*pair, strict=True):
+            if formula.data_type == "f" and result.value is None and result.data_type == "n":
+                fix = "open the workbook in a spreadsheet and save it"
+                raise InputError(f"{source}: the formula in {formula.coordinate} has no stored result; {fix}.")
+
+
 def _rows(sheet: Any, source: str, decimal: str) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Many programs state them wrongly, which would cut the table short.
     for cells in sheet.rows:
@@ -69,6 +81,8 @@ def _text(cell: Any, decimal: str) -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
+    if type(value) is int and re.fullmatch("0+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))  # Such as a postcode.
     if type(value) in (int, float):
         is_percent = "%" in _LITERALS.sub("", cell.number_format)
         return (f"{value * 100:.15g}%" if is_percent else repr(value)).replace(".", decimal)

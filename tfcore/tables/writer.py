@@ -1,6 +1,8 @@
 """Writing a table a batch at a time, whole or not at all."""
 
 import itertools
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -52,7 +54,9 @@ def write_table(path: Path, tables: Iterator[pa.Table]) -> None:
                 f"COPY scored TO $path ({options}, USE_TMP_FILE false)", {"path": str(partial.absolute())}
             )
         except duckdb.Error as error:
-            raise InputError(f"Cannot write {path} ({first_line(error)}).") from error
+            number = re.search(r'"errno":"(\d+)"', str(error))
+            cause = os.strerror(int(number[1])) if number else first_line(error)
+            raise InputError(f"Cannot write {path} ({cause}); make room, or name another place.") from error
         if failures:
             raise failures[0]
 
