@@ -238,10 +238,8 @@ class Trainer:
         pieces = iter([source]) if isinstance(source, Rows) else source.pieces()
         first = next(pieces)
         with self._programs.evaluation(first) as evaluation:
-            yield (
-                evaluation,
-                [first] if first is source else itertools.chain([first], map(self._programs.tried, pieces)),
-            )
+            others = map(self._programs.tried, pieces)
+            yield evaluation, [first] if first is source else itertools.chain([first], others)
 
     def _prepare(self, plan: Plan) -> Loop:
         started, feed = time.perf_counter(), plan.feed
@@ -272,12 +270,11 @@ class Trainer:
                         if block is not checked:
                             loop, checked = self._programs.stream_loop(block, feed.batches_before(block)), block
                     fixed = plan.next_report(step), next_multiple(step, feed.window)
-                    most = 1 if is_single else progress.steps_per_call
+                    by_clock = step + (1 if is_single else progress.steps_per_call)
+                    own_stop = min(*fixed, plan.next_checkpoint(step), block.stop, by_clock)
                     # Each worker has its own clock, but all must end their calls together.
-                    stops = self.devices.workers.gathered(
-                        min(*fixed, plan.next_checkpoint(step), block.stop, step + most)
-                    )
-                    stop, started = min(stops), time.perf_counter() - waited
+                    stop = min(self.devices.workers.gathered(own_stop))
+                    started = time.perf_counter() - waited
                     sums, ending = self._call(loop, plan, block, stop)
                     progress.add_call(sums, stop - step, time.perf_counter() - started)
                 bar.update(stop - step)

@@ -28,8 +28,9 @@ from .text import as_utf8, foreign_words, unzipped
 from .workbooks import write_sheet
 
 _ROWS_FOR_DECIMAL, _MOST_CELL_BYTES = 2000, 10**6
-# A table's cells are held whole, then as training and test rows, and then as folds or validation rows.
-_COPIES = 3
+# A table's cells are held whole, then as training and test rows, and then as folds or validation rows. Training
+# needs some bytes more for each row's folds, order and scores.
+_COPIES, _TRAINING_BYTES = 3, 150
 _PARQUET = "FROM read_parquet($path, hive_partitioning=false)"
 
 
@@ -51,7 +52,8 @@ class Reader:
         self._is_held_whole, tables = not only, []
         for cells in self:
             tables.append(cells.table.select(list(dict.fromkeys(cells.find(only, purpose)))) if only else cells.table)
-            self._require_room(tables[0].nbytes / max(1, len(tables[0])) * self._expected_rows)
+            row_bytes = tables[0].nbytes / max(1, len(tables[0])) + _TRAINING_BYTES / _COPIES * self._is_held_whole
+            self._require_room(row_bytes * self._expected_rows)
         table = pa.concat_tables(tables)
         if not len(table):
             raise InputError(f"{self.source} has no rows below its header.")
