@@ -27,7 +27,7 @@ def reading_of(cells: Cells, name: str) -> dict[str, Any] | None:
     """How the column turns into numbers, if it does."""
     values, wrong = cells.try_numbers(name)
     if not wrong.any():
-        is_flag = np.isin(values[~np.isnan(values)], (0, 1)).all()
+        is_flag = bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
         return _FLAG if is_flag else {"form": "number", "sizes": cells.sizes(name, values)}
     if cells.table[name][int(wrong.argmax())].cast("string").as_py().strip().lower() in FLAGS:
         words = _counts(cells, name).keys() - {""}
