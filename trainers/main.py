@@ -55,7 +55,7 @@ def _run(name: str, arguments: list[str]) -> None:
     values = flags.FlagValues()
     importlib.import_module(f".{name}_flags", __package__).define_all(define := Definer(values))
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
-        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}\n\n{define.note}".rstrip())
+        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}\n{define.note}".rstrip())
     else:
         parse(values, arguments)
         importlib.import_module(f".{name}", __package__).run(values)
