@@ -131,8 +131,9 @@ def test_bfloat16_rounds_the_hidden_products_and_keeps_logits_and_variables_whol
         trainer = kind(Convolving, tfcore.sgd(0.1), *more, **options)
         return train(trainer, blobs(), steps=20)[-1], trainer.model.variables
 
-    (scores, variables), (whole_scores, _) = trained("bfloat16"), trained("float32")
-    assert np.all(abs(scores["loss"] - whole_scores["loss"]) > 1e-6)
+    (scores, variables), (whole_scores, whole_variables) = trained("bfloat16"), trained("float32")
+    # Rounding errors may cancel in a mean loss, but not in every weight.
+    assert np.all(np.abs(variables[0] - whole_variables[0]).reshape(members or 1, -1).max(axis=1) > 1e-5)
     np.testing.assert_allclose(scores["loss"], whole_scores["loss"], 0.01)
     assert np.all(scores["short"] < 0.02)
     assert {variable.dtype for variable in variables} == {tf.float32}
