@@ -126,8 +126,8 @@ def changed(array, value):
 @pytest.mark.parametrize(
     ("data", "options", "cause"),
     [
-        (lambda: Dataset.from_tensor_slices((X, changed(Y, 3))).batch(10), {}, "from batch 16: Row 10 of the labels"),
-        (lambda: Dataset.from_tensor_slices((changed(X, np.inf), Y)).batch(10), {}, "Row 10 of the inputs holds inf"),
+        (lambda: Dataset.from_tensor_slices((X, changed(Y, 3))).batch(10), {}, "from batch 14: Row 30 of the labels"),
+        (lambda: Dataset.from_tensor_slices((changed(X, np.inf), Y)).batch(10), {}, "Row 30 of the inputs holds inf"),
         (lambda: Dataset.from_tensor_slices((X, Y, -np.ones(203))).batch(10), {}, "none negative"),
         (lambda: Dataset.from_tensor_slices((X, Y)), {}, "single rows; give batch_size"),
         (lambda: Dataset.from_tensor_slices(X).batch(10), {}, r"must be \(inputs, labels\)"),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .labels import as_columns, check_classes, class_ids, first_largest
+from .labels import as_columns, by_class, check_classes, class_column, class_ids, first_largest
 from .metrics import Metric
 from .ranking import Curves, binned_auc, counts_at_thresholds, exact_auc
 from .sums import tally
@@ -25,11 +25,11 @@ def auc(from_logits: bool = True) -> Metric:
 
     def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         scores = _log_odds(tf.cast(outputs, tf.float32), from_logits)
-        curves = scores.shape[1]
+        curves = scores.shape[0]
         bins, size = _bins(scores)
-        histograms = 2 * tf.range(curves) + tf.cast(_is_positive(labels, outputs), tf.int32)
+        histograms = 2 * class_column(curves) + tf.cast(_is_positive(labels, outputs), tf.int32)
         # The histograms are summed flat, which keeps XLA's update in place. An empty tensor carries their shape.
-        return tally(histograms * size + bins, counted[:, None], curves * 2 * size), tf.zeros([0, curves, 2, size])
+        return tally(histograms * size + bins, counted, curves * 2 * size), tf.zeros([0, curves, 2, size])
 
     def finish(totals: tuple[np.ndarray, np.ndarray]) -> dict[str, Any]:
         histograms = totals[0].reshape(totals[1].shape[1:])
@@ -40,16 +40,16 @@ def auc(from_logits: bool = True) -> Metric:
         with tf.device("CPU"):
             scores = np.asarray(_log_odds(tf.constant(outputs.astype(np.float64)), from_logits))
             is_positive = np.asarray(_is_positive(tf.constant(labels), tf.constant(outputs[:1])))
-        if scores.shape[1] > 1:
+        if len(scores) > 1:
             # TensorFlow's exp and log differ in the last bit by position in the array, which would break ties.
             scores = scores.round(12)
-        sides = [(np.sort(s[p]), np.sort(s[~p])) for s, p in zip(scores.T, is_positive.T, strict=True)]
+        sides = [(np.sort(s[p]), np.sort(s[~p])) for s, p in zip(scores, is_positive, strict=True)]
         values = np.array([exact_auc(*pair) for pair in sides])
         counts = np.array([[counts_at_thresholds(side) for side in pair] for pair in sides])
         figures = _figures(values, np.zeros_like(values), has_nan=np.isnan(scores).any())
         return figures | {"_curves": Curves(counts[:, 0], counts[:, 1])}
 
-    return Metric(sums, finish, check_classes, exact)
+    return Metric(sums, finish, check_classes, exact, can_wait=True)
 
 
 def _figures(values: np.ndarray, bounds: np.ndarray, has_nan: Any) -> dict[str, Any]:
@@ -62,26 +62,26 @@ def _figures(values: np.ndarray, bounds: np.ndarray, has_nan: Any) -> dict[str, 
 
 def _is_positive(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
     width = as_columns(outputs).shape[1]
-    return tf.equal(class_ids(labels, width)[:, None], tf.range(width) if width > 2 else [1])
+    return tf.equal(class_ids(labels, width), class_column(width) if width > 2 else [[1]])
 
 
 def _log_odds(outputs: tf.Tensor, from_logits: bool) -> tf.Tensor:
-    """`[batch, curves]`. Probabilities round to 0 and 1 and lose the order; their log-odds keep it."""
-    outputs = as_columns(outputs)
-    width = outputs.shape[1]
+    """`[curves, batch]`. Probabilities round to 0 and 1 and lose the order; their log-odds keep it."""
+    values = by_class(outputs)
+    width = values.shape[0]
     if not from_logits:
-        probabilities = outputs[:, 1:] if width == 2 else outputs
+        probabilities = values[1:] if width == 2 else values
         return tf.math.log(probabilities) - tf.math.log1p(-probabilities)
     if width <= 2:
-        return outputs if width == 1 else outputs[:, 1:] - outputs[:, :1]
+        return values if width == 1 else values[1:] - values[:1]
     # Each logit less the log-sum-exp of the others. The top one is set apart, or the others could vanish beside it.
-    is_top = tf.equal(first_largest(outputs)[:, None], tf.range(width))
-    others = tf.where(is_top, tf.constant(-np.inf, outputs.dtype), outputs)
-    top, second = (tf.reduce_max(values, axis=1, keepdims=True) for values in (outputs, others))
+    is_top = tf.equal(first_largest(outputs), class_column(width))
+    others = tf.where(is_top, tf.constant(-np.inf, values.dtype), values)
+    top, second = (tf.reduce_max(each, axis=0) for each in (values, others))
     shares = tf.exp(others - second)
-    total = tf.reduce_sum(shares, axis=1, keepdims=True)
+    total = tf.reduce_sum(shares, axis=0)
     rest = tf.where(is_top, total, 1 + (total - shares) * tf.exp(second - top))
-    return outputs - tf.where(is_top, second, top) - tf.math.log(rest)
+    return values - tf.where(is_top, second, top) - tf.math.log(rest)
 
 
 def _bins(scores: tf.Tensor) -> tuple[tf.Tensor, int]:
@@ -90,7 +90,7 @@ def _bins(scores: tf.Tensor) -> tuple[tf.Tensor, int]:
     The bits of a positive float rise with its value, so their leading ones bin any range with no thresholds to pick.
     """
     # More classes get fewer bins each, to keep the histograms small.
-    bits_per_octave = max(0, 5 - (scores.shape[1] - 1).bit_length() // 2 - (scores.shape[1] > 1))
+    bits_per_octave = max(0, 5 - (scores.shape[0] - 1).bit_length() // 2 - (scores.shape[0] > 1))
     coarse = _MANTISSA_BITS - bits_per_octave
     fine = coarse - _EXTRA_FINE_BITS
     size = tf.bitcast(tf.abs(scores), tf.int32)

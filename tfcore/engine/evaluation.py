@@ -9,14 +9,16 @@ import tensorflow as tf
 
 from ..errors import InputError, require_whole
 from .devices import Devices
-from .graphs import nodes, trace
+from .graphs import has_effects, nodes, trace
 from .objective import Objective, misfit
 from .rows import Batch, Rows
 from .shares import spread_outputs
 from .sums import add_on_device, add_on_host
 from .variables import state_kept
 
-_MOST_ROWS_PER_BATCH, _MOST_INPUTS_PER_BATCH = 512, 2**19
+_USUAL_ROWS, _MOST_INPUTS_PER_BATCH = 512, 2**19
+# A narrow model gets more rows, up to this many values in a layer, because each op takes a while to start.
+_MOST_ROWS, _VALUES_PER_LAYER = 4096, 2**18
 # A call ends, and its float32 sums move to the host, after this many batches or output values.
 _MOST_BATCHES_PER_CALL, _MOST_OUTPUTS_PER_CALL = 128, 2**24
 _MOST_KEPT_OUTPUTS = 2**26
@@ -37,7 +39,9 @@ class Evaluation:
 
     def forward(self, rows: Rows) -> Callable[[Any], Any]:
         """It goes through batches of one size, as a model may rely on knowing that size."""
-        run = _OnOneDevice(self._objective, self._devices, 1, eager=False)._function(rows, _usual_batch_size(rows), ())
+        run = _OnOneDevice(self._objective, self._devices, 1, eager=False)._function(
+            rows, _fitting(_USUAL_ROWS, rows), ()
+        )
         graph = run.graph.as_graph_def()  # type: ignore[attr-defined]
         if any("PyFunc" in node.op for node in nodes(graph)):
             raise InputError("The model calls Python through py_function, which a graph cannot hold.")
@@ -92,7 +96,9 @@ class Evaluation:
         return tf.nest.map_structure(lambda array: array[counted], (rows.host.labels, joined(outputs)))
 
     def _batch_size(self, rows: Rows) -> int:
-        return min(_usual_batch_size(rows), 1 << (len(rows) - 1).bit_length())
+        widest = max((size for variable in self._objective.model.variables for size in variable.shape), default=1)
+        wanted = min(max(_VALUES_PER_LAYER >> (widest - 1).bit_length(), _USUAL_ROWS), _MOST_ROWS)
+        return min(_fitting(wanted, rows), 1 << (len(rows) - 1).bit_length())
 
     def _calls(self, rows: Rows, batch_size: int) -> Iterator[tuple[Any, ...]]:
         by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * values_per_row(self._objective.sample_outputs(rows)))
@@ -137,15 +143,18 @@ class Evaluation:
                 for part in tf.nest.flatten(sample)
             ]
             state = (tf.constant(0, tf.int64), stores, zeros)
-            _, stores, sums = tf.while_loop(lambda index, *_: index < batches, advance, state, parallel_iterations=1)
+            _, stores, sums = tf.while_loop(
+                lambda index, *_: index < batches, advance, state, parallel_iterations=at_once
+            )
             return tf.nest.pack_sequence_as(sample, [store.concat()[: stop - start] for store in stores]), sums
 
         if self._eager:
-            score_batch = score
+            score_batch, at_once = score, 1
             return run
         whole = tf.TensorSpec([], tf.int64)
         sums = tf.nest.map_structure(tf.TensorSpec.from_tensor, zeros)
         score_batch = trace(score, rows.host.specs(batch_size), tf.TensorSpec([batch_size], tf.bool), sums, whole)
+        at_once = 1 if has_effects(score_batch.graph.as_graph_def()) else 2
         return trace(run, rows.host.specs(None), whole, whole)
 
 
@@ -154,8 +163,8 @@ class _OnOneDevice(Evaluation):
         return self._objective.outputs(inputs, False, step)
 
 
-def _usual_batch_size(rows: Rows) -> int:
-    return min(_MOST_ROWS_PER_BATCH, max(1, _MOST_INPUTS_PER_BATCH // values_per_row(rows.host.inputs)))
+def _fitting(batch_size: int, rows: Rows) -> int:
+    return min(batch_size, max(1, _MOST_INPUTS_PER_BATCH // values_per_row(rows.host.inputs)))
 
 
 def values_per_row(tensors: Any) -> int:

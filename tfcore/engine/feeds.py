@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import itertools
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from .intervals import count_steps
 from .rows import BYTES_PER_BLOCK, Batch, Rows
 
 # Row numbers go to the device a window of steps at a time. Its shape is fixed, so nothing is compiled twice.
-_ROWS_PER_WINDOW, _MOST_STEPS_PER_WINDOW, _ROUND_WINDOW = 2**18, 4096, 64
+_ROWS_PER_WINDOW, _MOST_STEPS_PER_WINDOW, _ROUND_WINDOW = 2**18, 5000, 100
 
 
 class Block(NamedTuple):
@@ -58,8 +59,8 @@ class RowsFeed:
     def block(self, step: int) -> Block:
         if not self._block or not self._block.first <= step < self._block.stop:
             if not self._block or step != self._block.stop:
-                blocks = map(self._window_from, itertools.count(step - step % self.window, self.window))
-                self._blocks = ahead(blocks) if self.sample.is_large else blocks
+                firsts = itertools.count(step - step % self.window, self.window)
+                self._blocks = ahead(map(self._window_from, firsts))
             self._block = None  # So that an interruption here starts the blocks anew.
             self._block = next(self._blocks)
         return self._block
@@ -76,17 +77,27 @@ class RowsFeed:
 def window_for(step_rows: int, step_bytes: int) -> int:
     """How many steps a block serves."""
     steps = min(_ROWS_PER_WINDOW // step_rows, _MOST_STEPS_PER_WINDOW, BYTES_PER_BLOCK // max(1, step_bytes))
-    # A round number has divisors, for the loop to fetch that many batches together.
-    return steps - steps % _ROUND_WINDOW or 1 << max(0, steps.bit_length() - 1)
+    # Reports come at round steps, and a call must end at those anyway.
+    return steps - steps % _ROUND_WINDOW or max(1, steps)
 
 
 def ahead(items: Iterator[Any]) -> Iterator[Any]:
     """Makes each item in another thread while the one before it is in use. `items` must be endless."""
-    pool = concurrent.futures.ThreadPoolExecutor(1)
-    try:
-        coming = pool.submit(next, items)
-        while True:
-            item, coming = coming.result(), pool.submit(next, items)
-            yield item
-    finally:
-        pool.shutdown(wait=False)
+
+    def start() -> concurrent.futures.Future[Any]:
+        # Not an executor, which refuses all work once the main thread has ended.
+        future = concurrent.futures.Future[Any]()
+
+        def make() -> None:
+            try:
+                future.set_result(next(items))
+            except Exception as error:
+                future.set_exception(error)
+
+        threading.Thread(target=make).start()
+        return future
+
+    coming = start()
+    while True:
+        item, coming = coming.result(), start()
+        yield item

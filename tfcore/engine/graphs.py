@@ -22,6 +22,7 @@ _STATELESS_TWINS = {
     "RngReadAndSkip": "the tf.random.stateless_* functions",
 }
 _READS = {"ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape"}
+_HARMLESS = {*_READS, "StatefulPartitionedCall", "If", "While", "LookupTableFindV2"}
 _DROPPED_BY_XLA = {"Assert", "CheckNumerics", "CheckNumericsV2", "Print", "PrintV2"}
 _SHAPED_BY_DATA = {"Where", "Unique", "UniqueV2", "UniqueWithCounts", "DynamicPartition"}
 # Inside a loop, XLA's CPU backend runs these over ten times slower than TensorFlow's own kernels do.
@@ -49,6 +50,13 @@ def reason_to_avoid_xla(graph: tf.compat.v1.GraphDef, on_cpu: bool) -> str | Non
         if found:
             return reason.format(min(found))
     return None
+
+
+def has_effects(graph: tf.compat.v1.GraphDef) -> bool:
+    """Whether two calls at once could disturb each other."""
+    registry = tf.compat.v1.get_default_graph().op_def_for_type
+    functions = {function.signature.name for function in graph.library.function}
+    return any(registry(op).is_stateful for op in {node.op for node in nodes(graph)} - functions - _HARMLESS)
 
 
 def written_variables(traced: Any, variables: Mapping[str, tf.Variable]) -> dict[str, tf.Variable]:

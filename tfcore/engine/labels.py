@@ -17,6 +17,15 @@ def as_columns(values: tf.Tensor) -> tf.Tensor:
     return values[:, None] if values.shape.rank == 1 else values
 
 
+def by_class(values: tf.Tensor) -> tf.Tensor:
+    """`[classes, batch]`. Ops are vectorised along the last axis, which a few classes would leave mostly empty."""
+    return tf.transpose(as_columns(values))
+
+
+def class_column(classes: int) -> np.ndarray:
+    return np.arange(classes, dtype=np.int32)[:, None]
+
+
 def is_one_hot(labels: Any) -> bool:
     return len(labels.shape) == 2 and labels.shape[1] > 1
 
@@ -31,9 +40,9 @@ def class_ids(labels: tf.Tensor, width: int) -> tf.Tensor:
 
 def first_largest(values: tf.Tensor) -> tf.Tensor:
     """int32 argmax of `[batch, classes]`. Unlike `tf.argmax` it promises the first of equal values on any device."""
-    last = values.shape[1] - 1
-    is_largest = values >= tf.reduce_max(values, axis=1, keepdims=True)
-    return tf.reduce_min(tf.where(is_largest, tf.range(last + 1), last), axis=1)
+    values, last = by_class(values), values.shape[1] - 1
+    is_largest = values >= tf.reduce_max(values, axis=0)
+    return tf.reduce_min(tf.where(is_largest, class_column(last + 1), last), axis=0)
 
 
 def output_width(outputs: Any) -> int:

@@ -46,11 +46,6 @@ class Lanes:
     def latest(self, rate: float, norm: float) -> dict[str, float]:
         return {"learning_rate": rate, "gradient_norm": norm}
 
-    def are_finite(self, variables: dict[str, tf.Variable]) -> tf.Tensor:
-        """The model's untrained state may be infinite, as a running minimum is at first, but not NaN."""
-        checks = [
-            tf.math.is_finite(v) if v.trainable or name.startswith("optimizer/") else ~tf.math.is_nan(v)
-            for name, v in variables.items()
-            if v.dtype.is_floating
-        ]
-        return tf.reduce_all([tf.reduce_all(check) for check in checks])
+    def watched(self, variables: dict[str, tf.Variable]) -> dict[str, tf.Variable]:
+        """Those in which a value that is not finite ends the run."""
+        return {name: variable for name, variable in variables.items() if variable.dtype.is_floating}

@@ -1,19 +1,15 @@
 """A dense layer and a stack of them, as plain `tf.Module`s."""
 
 import copy
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, require_choice, require_whole
 
 ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
-_FEW_INPUTS, _FEW_RESULTS = 3, 2048
 
 
 class Dense(tf.Module):
@@ -38,7 +34,7 @@ class Dense(tf.Module):
         if x.shape[-1] not in (None, self.w.shape[1]):
             raise InputError(f"A layer made for {self.w.shape[1]} inputs got {x.shape[-1]}; the sizes must match.")
         with tf.name_scope("dense"):
-            x = tf.nn.bias_add(_times_transposed(tf.cast(x, self.w.dtype), self.w), self.b)
+            x = tf.nn.bias_add(tf.matmul(tf.cast(x, self.w.dtype), self.w, transpose_b=True), self.b)
             return ACTIVATIONS[self.activation](x) if self.activation else x
 
 
@@ -83,25 +79,3 @@ class SlimMLP(MLP):
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         logits = super().__call__(self.encode(x) if self.encode else x)
         return logits[:, 1:] - logits[:, :1] if logits.shape[1] == 2 else logits
-
-
-def _times_transposed(x: tf.Tensor, w: tf.Variable) -> tf.Tensor:
-    """`x @ transpose(w)`. XLA's general product is slow to start, so thin layers take shorter ways."""
-    outputs, inputs = w.shape
-    if inputs <= _FEW_INPUTS:
-        columns = zip(tf.split(x, inputs, axis=-1), tf.unstack(w, axis=1), strict=True)
-        return functools.reduce(tf.add, (feature * weights for feature, weights in columns))
-    rows = x.shape[0] if x.shape.rank == 2 and not tf.executing_eagerly() else None
-    if rows and rows * outputs <= _FEW_RESULTS:
-        return _product_with_few_results(x, tf.convert_to_tensor(w))
-    return tf.matmul(x, w, transpose_b=True)
-
-
-@tf.custom_gradient
-def _product_with_few_results(x: tf.Tensor, w: tf.Tensor) -> Any:
-    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        # A transpose that XLA cannot fold into the product, which it would then leave to a slower library.
-        places = np.arange(upstream.shape.num_elements()).reshape(upstream.shape).T
-        return upstream @ w, tf.gather(tf.reshape(upstream, [-1]), places) @ x
-
-    return tf.matmul(x, w, transpose_b=True), gradients

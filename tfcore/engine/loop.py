@@ -11,16 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, first_line
+from .bursts import Bursts, repeat
 from .devices import Devices
 from .feeds import Block
 from .graphs import reason_to_avoid_xla, trace, written_variables
 from .rows import Batch
 from .split import SplitStep
 from .step import Outcome, Step
-
-# XLA hands any gather from a large table to another thread, which costs a fifth of a small model's step.
-# So steps with little arithmetic (rows times weights) fetch their batches together.
-_LITTLE_WORK, _BYTES_PER_FETCH, _MOST_STEPS_PER_FETCH = 2**21, 2**20, 64
 
 
 class Ending(NamedTuple):
@@ -29,7 +26,7 @@ class Ending(NamedTuple):
     total_loss: float
     learning_rate: float
     gradient_norm: float
-    weights_are_finite: float
+    weights_are_finite: bool
 
 
 class Loop:
@@ -41,9 +38,8 @@ class Loop:
     def __init__(self, step: Step, devices: Devices, block: Block, mode: str) -> None:
         self._step, self._devices, self._counter, self.zeros = step, devices, step.state.counter, step.zeros
         self.variables = step.variables
-        self._window, self._batch_size = block.order.shape
+        self._batch_size = block.order.shape[1]
         self._batch_specs = block.tensors.specs(self._batch_size)
-        self._fetch = self._steps_per_fetch()
         self.traced_step = devices.on_first(self._counter, lambda: self._trace_step(may_fail=mode == "eager"))
         self.mode, self.reason = mode, ""
         self._may_leave_xla = mode == "auto" and not devices.is_tpu
@@ -57,7 +53,9 @@ class Loop:
     def __call__(self, block: Block, sums: Any, stop: int, steps: int) -> tuple[Any, Ending]:
         """Trains until step `stop` of `steps`, or a loss that is not finite, adding to `sums`."""
         ending, *flat_sums = self._call(self.arguments(block, sums, stop, steps))
-        return tf.nest.pack_sequence_as(sums, flat_sums), Ending(*ending.numpy().tolist())
+        loss, rate, norm, weights = ending.numpy().tolist()
+        are_finite = math.isfinite(weights) or self._step.weights_are_finite()
+        return tf.nest.pack_sequence_as(sums, flat_sums), Ending(loss, rate, norm, are_finite)
 
     def arguments(self, block: Block, sums: Any, stop: int, steps: int) -> list[tf.Tensor]:
         """Of `function`. Few and flat, because each tensor and each level of nesting adds to the cost of a call."""
@@ -102,13 +100,6 @@ class Loop:
         self._devices.refuse_unmergeable(written)
         return SplitStep(self._step, self._devices, parts, written, self.mode)
 
-    def _steps_per_fetch(self) -> int:
-        if self._batch_size * self._step.weight_count > _LITTLE_WORK:
-            return 1
-        sizes = [(math.prod(spec.shape), spec.dtype.size) for spec in tf.nest.flatten(self._batch_specs)]
-        most = min(_BYTES_PER_FETCH // sum(values * size for values, size in sizes), _MOST_STEPS_PER_FETCH)
-        return max((steps for steps in range(1, most + 1) if self._window % steps == 0), default=1)
-
     def _trace_step(self, may_fail: bool) -> Any:
         whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self.zeros)
         try:
@@ -125,38 +116,22 @@ class Loop:
         return traced
 
     def _steps(
-        self, step: Callable[..., Outcome], split: SplitStep | None, order: tf.Tensor, limits: tf.Tensor, *flat: Any
+        self, step: Callable[..., Any], split: SplitStep | None, order: tf.Tensor, limits: tf.Tensor, *flat: Any
     ) -> list[Any]:
         data, sums = tf.nest.pack_sequence_as((self._batch_specs, self.zeros), flat)
         stop, steps = tf.unstack(limits)
 
-        def take_step(batch: Batch, done: tf.Tensor, outcome: Outcome) -> Any:
-            return done + 1, step(batch, outcome.sums, done, steps, tf.equal(done + 1, stop))
+        def advance(batch: Batch, sums: Any, done: tf.Tensor) -> tuple[Outcome, Any]:
+            return step(batch, sums, done, steps, tf.equal(done + 1, stop))
 
-        def advance(done: tf.Tensor, outcome: Outcome) -> Any:
-            if self._fetch == 1:
-                return take_step(data.take(tf.gather(order, done % self._window)), done, outcome)
-            first = done - done % self._fetch
-            fetched = data.take(tf.slice(order, [first % self._window, 0], np.array([self._fetch, self._batch_size])))
-
-            def advance_in_fetch(done: tf.Tensor, outcome: Outcome) -> Any:
-                return take_step(tf.nest.map_structure(lambda part: part[done - first], fetched), done, outcome)
-
-            return _repeat(advance_in_fetch, tf.minimum(stop, first + self._fetch), done, outcome)
-
+        waiting = [] if split or self.mode == "eager" else self.traced_step.structured_outputs[1]
+        bursts = Bursts(self._step, self._batch_specs, waiting)
         zero = tf.constant(0.0)
-        done, last = _repeat(advance, stop, self._counter.read_value(), Outcome(sums, zero, zero, zero))
+        start = self._counter.read_value(), Outcome(sums, zero, zero, zero)
+        done, last = repeat(functools.partial(bursts.take, advance, data, order, stop), stop, start)
         self._counter.assign(done)
-        is_finite = tf.cast(self._step.weights_are_finite(), tf.float32)
-        ending = Ending(last.total_loss, last.learning_rate, last.gradient_norm, is_finite)
-        return [tf.stack(list(ending)), *tf.nest.flatten(split.close(sums, last.sums) if split else last.sums)]
-
-
-def _repeat(advance: Callable[..., Any], end: tf.Tensor, done: tf.Tensor, outcome: Outcome) -> Any:
-    def goes_on(done: tf.Tensor, outcome: Outcome) -> tf.Tensor:
-        return (done < end) & tf.math.is_finite(outcome.total_loss)
-
-    return tuple(tf.while_loop(goes_on, advance, (done, outcome), parallel_iterations=1))
+        ending = tf.stack([last.total_loss, last.learning_rate, last.gradient_norm, self._step.weights_total()])
+        return [ending, *tf.nest.flatten(split.close(sums, last.sums) if split else last.sums)]
 
 
 def _rejected_op(error: tf.errors.OpError) -> str:

@@ -27,6 +27,8 @@ class Metric:
     check: LabelCheck | None = None
     # Stands in for `finish` in an evaluation that can keep the labels and outputs of all the counted rows.
     exact: Callable[[Any, Any], Any] | None = None
+    # Its sums are whole and each row adds its own, so several steps' rows may be counted together.
+    can_wait: bool = False
 
 
 def one_per_row(values: Any, rows: int, source: str) -> tf.Tensor:
@@ -63,7 +65,7 @@ def accuracy(from_logits: bool = True) -> Metric:
     def is_right(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return tf.equal(*_truths_and_answers(labels, outputs, from_logits))
 
-    return dataclasses.replace(mean(is_right), check=check_classes)
+    return dataclasses.replace(mean(is_right), check=check_classes, can_wait=True)
 
 
 def confusion(from_logits: bool = True) -> Metric:
@@ -74,7 +76,7 @@ def confusion(from_logits: bool = True) -> Metric:
         truths, answers = _truths_and_answers(labels, outputs, from_logits)
         return tally(truths * classes + answers, counted, classes**2)
 
-    return Metric(sums, lambda counts: counts.reshape(math.isqrt(counts.size), -1).copy(), check_classes)
+    return Metric(sums, lambda counts: counts.reshape(math.isqrt(counts.size), -1).copy(), check_classes, can_wait=True)
 
 
 def _truths_and_answers(labels: tf.Tensor, outputs: tf.Tensor, from_logits: bool) -> tuple[tf.Tensor, tf.Tensor]:

@@ -100,7 +100,8 @@ class Programs:
         self._traced_attributes = attributes(self._objective.model)
 
     def _make_loop(self, sample: Rows, block: Block, mode: str) -> Loop:
-        step = Step(self._objective, self._method, self._state, self._objective.zero_sums(sample))
+        zeros = self._objective.zero_sums(sample)
+        step = Step(self._objective, self._method, self._state, zeros, on_cpu=self._devices.kind == "CPU")
         self._devices.refuse_misplaced(step.variables)
         return Loop(step, self._devices, block, mode)
 

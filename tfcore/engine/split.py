@@ -32,7 +32,9 @@ class SplitStep:
         self._mode, self._lanes = mode, step.state.lanes.size
         self._trial: Callable[[], Any] = lambda: None
 
-    def __call__(self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor) -> Outcome:
+    def __call__(
+        self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
+    ) -> tuple[Outcome, Any]:
         rows, devices = batch.size // self._lanes, self._devices
         shares = cut(rows, devices.replicas, alike=devices.is_tpu)
 
@@ -56,7 +58,7 @@ class SplitStep:
         figures, reals = results[0][0], iter(results[0][1])
         counts = (tf.add_n(each) for each in zip(*(result[2] for result in results), strict=True))
         added = tf.nest.map_structure(lambda total: next(reals if total.dtype.is_floating else counts), sums)
-        return Outcome(add_on_device(sums, added), *figures)
+        return Outcome(add_on_device(sums, added), *figures), []
 
     def close(self, before: Any, after: Any) -> Any:
         """The sums at the end of a call, with the counts that the other workers added during it."""
@@ -115,7 +117,9 @@ class SplitStep:
     def _measure(self, part: Batch, counted: tf.Tensor, rows: int, step: tf.Tensor, number: tf.Tensor) -> Any:
         before = {name: variable.read_value() for name, variable in self._written.items()}
         seed = tf.bitwise.bitwise_xor(step, number * _SEED_STRIDE % _SEEDS)
-        gradients, total_loss, sums = self._step.measure(part, seed, rows, tf.tile(counted, [self._lanes]))
+        in_all_lanes = tf.tile(counted, [self._lanes])
+        gradients, total_loss, outputs = self._step.measure(part, seed, rows, in_all_lanes)
+        sums = self._step.sums(part, outputs, total_loss, in_all_lanes)
         share, changes = tf.reduce_sum(tf.cast(counted, tf.float32)) / rows, {}
         for name, variable in self._written.items():
             old, new = self._as_addend(before[name]), self._as_addend(variable.read_value())

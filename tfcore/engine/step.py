@@ -1,6 +1,7 @@
 """The one training step."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -8,7 +9,8 @@ import tensorflow as tf
 from ..errors import InputError
 from .objective import Objective
 from .optimizers import Optimizer
-from .precision import Products
+from .precision import Lowering
+from .products import arranged_for_cpu, replaced
 from .rows import Batch
 from .state import State
 from .sums import add_on_device
@@ -36,35 +38,58 @@ class Method(NamedTuple):
 class Step:
     """`measure` and then `update`. `zeros` are the sums of no rows."""
 
-    def __init__(self, objective: Objective, method: Method, state: State, zeros: Any) -> None:
+    def __init__(self, objective: Objective, method: Method, state: State, zeros: Any, on_cpu: bool) -> None:
         self._objective, self.method, self.state, self.zeros = objective, method, state, zeros
-        self.variables = state.variables()
+        self.variables, self._on_cpu = state.variables(), on_cpu
         self._trainable = {name: variable for name, variable in self.variables.items() if variable.trainable}
         if not self._trainable:
             raise InputError("The model has no trainable variables; keep each tf.Variable in an attribute of it.")
-        self.weight_count = sum(variable.shape.num_elements() for variable in self._trainable.values())
+        self._waiting = [name for name, metric in objective.metrics.items() if metric.can_wait]
 
-    def __call__(self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor) -> Outcome:
-        gradients, total_loss, own_sums = self.measure(batch, step, batch.size // self.state.lanes.size)
-        return Outcome(add_on_device(sums, own_sums), *self.update(gradients, total_loss, step, steps, is_reported))
+    def __call__(
+        self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
+    ) -> tuple[Outcome, Any]:
+        """Where traced, it leaves the metrics that can wait to `count`, and if there are any returns the outputs."""
+        waiting = [] if tf.executing_eagerly() else self._waiting
+        gradients, total_loss, outputs = self.measure(batch, step, batch.size // self.state.lanes.size)
+        sums = _with_added(sums, self.sums(batch, outputs, total_loss, without=waiting))
+        figures = self.update(gradients, total_loss, step, steps, is_reported)
+        return Outcome(sums, *figures), [outputs] if waiting else []
+
+    def count(self, batches: Batch, outputs: tf.Tensor, is_taken: tf.Tensor, sums: Any) -> Any:
+        """Adds what the steps that were taken have left. The other arguments have an axis of steps in front."""
+
+        def as_one_batch(tensor: tf.Tensor) -> tf.Tensor:
+            by_lane = tf.reshape(tensor, [tensor.shape[0], self.state.lanes.size, -1])
+            return tf.reshape(tf.transpose(by_lane, [1, 0, 2]), [-1, *tensor.shape[2:]])
+
+        counted = tf.broadcast_to(is_taken[:, None], outputs.shape[:2])
+        batch, outputs, counted = tf.nest.map_structure(as_one_batch, (batches, outputs, counted))
+        others = [name for name in sums if name not in self._waiting]
+        own = self.sums(batch, outputs, sums["loss"][0], counted, others)
+        return _with_added(sums, {name: own[name] for name in self._waiting})
+
+    def sums(
+        self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
+    ) -> Any:
+        with tf.name_scope("metrics"):
+            return self._objective.sums(batch, outputs, total_loss, counted, without)
 
     def measure(self, batch: Batch, seed: tf.Tensor, rows: int, counted: tf.Tensor | None = None) -> tuple[Any, ...]:
-        """The gradients, the total loss and the sums of `batch`, which is all or some of a step's `rows`."""
-        products = Products(self.method.precision)
+        """The gradients, the total loss and the outputs of `batch`, which is all or some of a step's `rows`."""
+        lowering = Lowering()
         with tf.GradientTape() as tape:
-            with products.lowered():
+            with self._products(lowering):
                 outputs = self._objective.outputs(batch.inputs, True, seed)
-            products.restore_last(outputs)
+            lowering.restore_last(outputs)
             total_loss = self._objective.total_loss(batch, outputs, counted)
             # Dividing by the batch's own weights would cancel a rare heavy row's weight.
             loss = total_loss / rows if self.method.reduction == "mean" else total_loss
         # Marks for the fingerprint.
         tf.identity_n(tf.nest.flatten(outputs), name="outputs")
         tf.identity(total_loss, name="total_loss")
-        with products.lowered():
-            gradients = self._gradients(tape, loss)
-        with tf.name_scope("metrics"):
-            return gradients, total_loss, self._objective.sums(batch, outputs, total_loss, counted)
+        with self._products(lowering):
+            return self._gradients(tape, loss), total_loss, outputs
 
     def update(
         self, by_name: dict[str, Any], total_loss: tf.Tensor, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
@@ -77,8 +102,17 @@ class Step:
             rate = self.method.optimizer.apply(variables, gradients, slots, step, steps, lanes)
             return total_loss, *lanes.reported(rate, variables, gradients, is_reported)
 
-    def weights_are_finite(self) -> tf.Tensor:
-        return self.state.lanes.are_finite(self.variables)
+    def weights_total(self) -> tf.Tensor:
+        """If this is finite, all the weights are. Asking that of each one would add a quarter to the compilation."""
+        watched = self.state.lanes.watched(self.variables).values()
+        return sum((tf.reduce_sum(tf.cast(variable, tf.float32)) for variable in watched), tf.constant(0.0))
+
+    def weights_are_finite(self) -> bool:
+        """The model's untrained state may be infinite, as a running minimum is at first, but not NaN."""
+        return all(
+            tf.reduce_all(tf.math.is_finite(v) if v.trainable or name.startswith("optimizer/") else ~tf.math.is_nan(v))
+            for name, v in self.state.lanes.watched(self.variables).items()
+        )
 
     def refuse_strays(self, used: Iterable[tf.Variable]) -> None:
         known = {id(copy) for variable in self.variables.values() for copy in (variable, *copies(variable))}
@@ -89,6 +123,11 @@ class Step:
                     "it would be neither trained nor saved; keep it in an attribute, list or dict of the tf.Module."
                 )
 
+    def _products(self, lowering: Lowering) -> contextlib.AbstractContextManager[None]:
+        if self.method.precision == "bfloat16":
+            return replaced(lowering.lowered)
+        return replaced(arranged_for_cpu) if self._on_cpu else contextlib.nullcontext()
+
     def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> dict[str, tf.Tensor]:
         """A variable that no gradient reaches is frozen, so it is left out and does not decay."""
         gradients = tape.gradient(loss, self._trainable)
@@ -96,3 +135,7 @@ class Step:
         if not reached:
             raise InputError("No gradient reaches the model's variables; use differentiable ops up to the loss.")
         return reached
+
+
+def _with_added(sums: dict[str, Any], some: dict[str, Any]) -> dict[str, Any]:
+    return sums | add_on_device({name: sums[name] for name in some}, some)

@@ -71,8 +71,8 @@ class MemberLanes(Lanes):
     def latest(self, rate: float, norm: float) -> dict[str, float]:
         return {}
 
-    def are_finite(self, variables: dict[str, tf.Variable]) -> tf.Tensor:
-        return tf.constant(True)  # One member's fault never stops the others.
+    def watched(self, variables: dict[str, tf.Variable]) -> dict[str, tf.Variable]:
+        return {}  # One member's fault never stops the others.
 
     def have_diverged(self) -> np.ndarray:
         """The last update may have left weights that no loss has shown yet."""

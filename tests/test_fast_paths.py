@@ -1,0 +1,96 @@
+"""What is done for speed alone must change no result."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import Passthrough, blobs, train
+from sklearn.metrics import confusion_matrix
+
+import tfcore
+from tfcore.engine.order import Order
+from tfcore.engine.products import arranged_for_cpu, replaced
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_rearranged_products_and_their_gradients_match_numpy(seed):
+    random = np.random.default_rng(seed)
+    shapes = [(2, 3, 4), (70, 30, 5), (70, 500, 3), (40, 30, 50), (40, 90, 50), *random.integers(1, 80, (3, 3))]
+    cases = [(*shape, flips_a, flips_b) for shape in shapes for flips_a in (False, True) for flips_b in (False, True)]
+    arrays = [[random.normal(size=size).astype("f") for size in [(m, k), (k, n), (m, n)]] for m, k, n, *_ in cases]
+
+    @tf.function(autograph=False)
+    def products():
+        results = []
+        for (*_, flips_a, flips_b), (a, b, upstream) in zip(cases, arrays, strict=True):
+            a, b = tf.constant(a.T if flips_a else a), tf.constant(b.T if flips_b else b)
+            with replaced(arranged_for_cpu):
+                with tf.GradientTape() as tape:
+                    tape.watch([a, b])
+                    product = tf.matmul(a, b, flips_a, flips_b)
+                for_a, for_b = tape.gradient(product, [a, b], tf.constant(upstream))
+            results.append(
+                [product, tf.transpose(for_a) if flips_a else for_a, tf.transpose(for_b) if flips_b else for_b]
+            )
+        return results
+
+    for found, (a, b, upstream) in zip(products(), arrays, strict=True):
+        for ours, expected in zip(found, [a @ b, upstream @ b.T, a.T @ upstream], strict=True):
+            np.testing.assert_allclose(ours, expected, atol=2e-4)
+    assert {"Sum", "GatherV2"} <= {op.type for op in products.get_concrete_function().graph.get_operations()}
+
+
+@pytest.mark.parametrize(("members", "mode"), [(None, "xla"), (None, "graph"), (3, "xla")])
+def test_each_steps_rows_are_counted_once_wherever_a_burst_is_cut(members, mode):
+    logits, labels = blobs(features=3)
+    weights = np.random.default_rng(0).integers(0, 3, len(labels))
+    kind, more = (tfcore.MemberTrainer, [members]) if members else (tfcore.Trainer, [])
+    trainer = kind(Passthrough, tfcore.sgd(0), *more, metrics={"counts": tfcore.confusion()}, mode=mode)
+    start = 0
+    for scores in train(trainer, (logits, labels, weights), steps=171, every=[37, 100]):
+        for seed, counts in enumerate(np.reshape(scores["counts"], (-1, 3, 3))):
+            rows = Order(len(labels), 16, seed).batches(start, scores.step - start).ravel()
+            rows = rows[weights[rows] > 0]
+            assert counts.tolist() == confusion_matrix(labels[rows], logits[rows].argmax(axis=1)).tolist()
+        start = scores.step
+
+
+class Extreme(Passthrough):
+    def __init__(self):
+        super().__init__()
+        self.huge, self.least = tf.Variable([3e38, 3e38]), tf.Variable(np.inf, trainable=False)
+
+
+def test_weights_whose_sum_is_not_finite_have_not_diverged():
+    [scores] = train(tfcore.Trainer(Extreme, tfcore.sgd(0.1), mode="graph"), blobs(features=3), steps=3)
+    assert scores.step == 3
+
+
+class Counting(Passthrough):
+    def __init__(self):
+        super().__init__()
+        self.calls = tf.Variable(0.0, trainable=False)
+
+    def __call__(self, x):
+        before = self.calls.read_value()
+        self.calls.assign(before + 1 + 0 * tf.reduce_sum(x @ tf.ones([1, 9000])))
+        return 0 * x + before
+
+
+def test_batches_that_change_the_model_are_scored_in_turn():
+    outputs = tfcore.Trainer(Counting, tfcore.sgd(0)).predict(np.zeros((800, 1)), batch_size=8)
+    assert outputs.ravel().tolist() == np.repeat(range(100), 8).tolist()
+
+
+def test_a_thread_can_go_on_fetching_after_the_main_one_has_ended():
+    program = """if True:
+        import itertools, threading
+        from tfcore.engine.feeds import ahead
+        def fetch():
+            threading.main_thread().join()
+            print(*itertools.islice(ahead(itertools.count()), 3))
+        threading.Thread(target=fetch).start()
+    """
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "0 1 2\n"
