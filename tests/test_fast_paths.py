@@ -17,7 +17,15 @@ from tfcore.engine.products import arranged_for_cpu, replaced
 @pytest.mark.parametrize("seed", range(2))
 def test_rearranged_products_and_their_gradients_match_numpy(seed):
     random = np.random.default_rng(seed)
-    shapes = [(2, 3, 4), (70, 30, 5), (70, 500, 3), (40, 30, 50), (40, 90, 50), *random.integers(1, 80, (3, 3))]
+    shapes = [
+        (2, 3, 4),
+        (60, 3, 50),
+        (70, 30, 5),
+        (70, 500, 3),
+        (40, 30, 50),
+        (40, 90, 50),
+        *random.integers(1, 80, (3, 3)),
+    ]
     cases = [(*shape, flips_a, flips_b) for shape in shapes for flips_a in (False, True) for flips_b in (False, True)]
     arrays = [[random.normal(size=size).astype("f") for size in [(m, k), (k, n), (m, n)]] for m, k, n, *_ in cases]
 
@@ -39,7 +47,7 @@ def test_rearranged_products_and_their_gradients_match_numpy(seed):
     for found, (a, b, upstream) in zip(products(), arrays, strict=True):
         for ours, expected in zip(found, [a @ b, upstream @ b.T, a.T @ upstream], strict=True):
             np.testing.assert_allclose(ours, expected, atol=2e-4)
-    assert {"Sum", "GatherV2"} <= {op.type for op in products.get_concrete_function().graph.get_operations()}
+    assert {"Sum", "Split", "GatherV2"} <= {op.type for op in products.get_concrete_function().graph.get_operations()}
 
 
 @pytest.mark.parametrize(("members", "mode"), [(None, "xla"), (None, "graph"), (3, "xla")])
@@ -55,6 +63,35 @@ def test_each_steps_rows_are_counted_once_wherever_a_burst_is_cut(members, mode)
             rows = rows[weights[rows] > 0]
             assert counts.tolist() == confusion_matrix(labels[rows], logits[rows].argmax(axis=1)).tolist()
         start = scores.step
+
+
+class Masking(Passthrough):
+    def __call__(self, x):
+        return tf.boolean_mask(x, x[:, 0] < np.inf) * self.one
+
+
+def test_outputs_whose_rows_the_graph_cannot_count_are_counted():
+    logits, labels = blobs(rows=160, features=3)
+    [scores] = train(tfcore.Trainer(Masking, tfcore.sgd(0)), (logits, labels), epochs=1)
+    assert scores["accuracy"] == (logits.argmax(axis=1) == labels).mean()
+
+
+@tf.custom_gradient
+def reversed_gradient(x):
+    return tf.identity(x), lambda upstream: -upstream
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function])
+def test_members_keep_a_custom_gradient(wrap):
+    reverse = wrap(reversed_gradient)
+
+    class Reversing(Passthrough):
+        def __call__(self, x):
+            return reverse(x * self.one)
+
+    trainer = tfcore.MemberTrainer(Reversing, tfcore.sgd(0.5), 2, loss=lambda labels, outputs: outputs, mode="graph")
+    train(trainer, ([1.0], [0]), steps=2)
+    assert [trainer.member(index).one.numpy() for index in range(2)] == [2, 2]
 
 
 class Extreme(Passthrough):

@@ -15,8 +15,8 @@ ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
 class Dense(tf.Module):
     """`activation(x @ transpose(w) + b)`, from `[..., inputs]` to `[..., outputs]`.
 
-    `w` is `[outputs, inputs]`, which spares the gradient a transpose of each batch. It starts Glorot-uniform, and
-    `b` at 0.
+    `w` is `[outputs, inputs]`, which spares a narrow layer's gradient a transpose. It starts Glorot-uniform, and `b`
+    at 0.
     """
 
     def __init__(self, inputs: int, outputs: int, activation: str | None = None) -> None:

@@ -1,6 +1,7 @@
 """Replacing a step's matrix products as they are traced, so that no model has to be written for one device."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
 _PRODUCTS = ("MatMul", "BatchMatMul", "Einsum", "Conv", "DepthwiseConv")
-_FEW_MULTIPLICATIONS, _FEW_VALUES, _FEW_COLUMNS, _MOST_TRANSPOSED = 2**11, 2**11, 32, 2**17
+_FEW_MULTIPLICATIONS, _FEW_TERMS, _FEW_VALUES, _FEW_COLUMNS, _MOST_RESULTS = 2**11, 4, 2**11, 32, 2**17
 
 
 @contextlib.contextmanager
@@ -37,14 +38,18 @@ def arranged_for_cpu(op: tf.Operation) -> tf.Tensor | None:
         return None
     (a, b), flips_a, flips_b = op.inputs, op.get_attr("transpose_a"), op.get_attr("transpose_b")
     rows, columns = op.outputs[0].shape
-    if a.shape.num_elements() * columns <= _FEW_MULTIPLICATIONS:
-        # Starting a library's kernel would take longer than the arithmetic.
+    terms = a.shape[0 if flips_a else 1]
+    is_tiny, is_modest = rows * terms * columns <= _FEW_MULTIPLICATIONS, rows * columns <= _MOST_RESULTS
+    if is_tiny or (terms <= _FEW_TERMS and is_modest):
+        # Starting a library's kernel would take longer than the arithmetic, which XLA can fuse with its neighbours.
         a, b = tf.transpose(a) if flips_a else a, tf.transpose(b) if flips_b else b
-        return tf.reduce_sum(tf.expand_dims(a, 2) * b, axis=1)
+        if is_tiny:
+            return tf.reduce_sum(tf.expand_dims(a, 2) * b, axis=1)
+        return functools.reduce(tf.add, map(tf.multiply, tf.split(a, terms, axis=1), tf.unstack(b)))
     if not flips_a or flips_b:
         return None
     # What is left is a weight's gradient. Its kernels are vectorised along the columns, so those should be the many.
-    if columns < min(_FEW_COLUMNS, rows // 2) and rows * columns <= _MOST_TRANSPOSED:
+    if columns < min(_FEW_COLUMNS, rows // 2) and is_modest:
         return _moved(_transposed_times(b, a))
     return _transposed_times(a, b)
 

@@ -54,7 +54,9 @@ class Step:
         gradients, total_loss, outputs = self.measure(batch, step, batch.size // self.state.lanes.size)
         sums = _with_added(sums, self.sums(batch, outputs, total_loss, without=waiting))
         figures = self.update(gradients, total_loss, step, steps, is_reported)
-        return Outcome(sums, *figures), [outputs] if waiting else []
+        # After an op such as boolean_mask, the graph no longer knows how many rows there are.
+        left = [tf.ensure_shape(outputs, [batch.size, *outputs.shape[1:]])] if waiting else []
+        return Outcome(sums, *figures), left
 
     def count(self, batches: Batch, outputs: tf.Tensor, is_taken: tf.Tensor, sums: Any) -> Any:
         """Adds what the steps that were taken have left. The other arguments have an axis of steps in front."""

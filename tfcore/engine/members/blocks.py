@@ -13,7 +13,7 @@ from ...errors import InputError
 from ..layers import ACTIVATIONS, MLP, Dense, SlimMLP
 from ..objective import options_taken
 from ..variables import named_variables
-from .mapping import mapped
+from .mapping import mapped, mapped_with_gradients
 from .stand_in import StandIn
 
 # In multiplications per row: what a unit's activation and its gradient cost, and how much padding a block may carry
@@ -113,7 +113,8 @@ class MappedBlock(Block):
     def __call__(self, inputs: Any, training: bool, step: tf.Tensor) -> Any:
         seeds = tf.stack([self._seeds, tf.fill([self.size], step)], axis=1)
         values = {name: variable.read_value() for name, variable in self.stacked.items()}
-        return mapped(lambda own: self._call_one(own[0], own[1], training, own[2]), (values, inputs, seeds))
+        over_members = mapped_with_gradients if training else mapped
+        return over_members(lambda own: self._call_one(own[0], own[1], training, own[2]), (values, inputs, seeds))
 
 
 class DenseBlock(Block):
