@@ -16,8 +16,8 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(READY)
-	$(BIN)/python benchmarks/speed.py
+bench: $(READY) peers
+	$(PEERS)/bin/python benchmarks/speed.py
 
 # The libraries that benchmarks compare with stay out of the environment that is tested.
 peers: $(PEERS)/.ready

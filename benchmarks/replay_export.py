@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from workloads import WORKLOADS
+from contenders.in_tfcore import model_for, trainer_for
+from workloads import MOMENTUM, WORKLOADS
 
 import tfcore
 
@@ -28,15 +29,14 @@ class Witness:
 
 def trainers():
     for name in ("softmax", "mlp"):
-        yield name, WORKLOADS[name], 1, WORKLOADS[name].trainer()
+        yield name, WORKLOADS[name], 1, trainer_for(WORKLOADS[name])
     work = WORKLOADS["credit"]
-    optimizer = tfcore.sgd(work.learning_rate)
-    yield "sweep", work, MEMBERS, tfcore.MemberTrainer(work.model, optimizer, MEMBERS)
+    yield "sweep", work, MEMBERS, tfcore.MemberTrainer(lambda: model_for(work), tfcore.sgd(work.rate), MEMBERS)
 
 
 def export(folder, name, work, members, trainer):
     trainer.keeper = witness = Witness()
-    rows = tuple(part[:ROWS] for part in work.rows())
+    rows = tuple(part[:ROWS] for part in work.rows)
     with contextlib.closing(trainer.train(rows, batch_size=work.batch_size, steps=0)):
         loop, block = witness.loop, witness.feed.block(0)
     arguments = loop.arguments(block, loop.zeros, CHECKED_STEPS, CHECKED_STEPS)
@@ -51,8 +51,8 @@ def export(folder, name, work, members, trainer):
     arrays = {f"inputs/{at}": value for at, value in enumerate(inputs)}
     arrays |= {f"outputs/{at}": value.numpy() for at, value in enumerate(results)}
     np.savez_compressed(folder / f"{name}.npz", **arrays)
-    sizes = [*work.row_shape, *work.hidden, work.classes]
-    return {"sizes": sizes, "members": members, "rate": work.learning_rate, "momentum": work.momentum}
+    momentum = MOMENTUM if work.optimizer == "momentum" else 0.0
+    return {"sizes": [*work.row_shape, *work.widths], "members": members, "rate": work.rate, "momentum": momentum}
 
 
 def main():

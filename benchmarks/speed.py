@@ -1,72 +1,67 @@
-"""tfcore beside Keras `fit` at its best settings: `python benchmarks/speed.py [WORKLOAD ...]`.
+"""tfcore beside its peers: `make bench`, or `.venv-peers/bin/python benchmarks/speed.py [CONTEST ...]`.
 
-Each measurement is a fresh process. Keras's settings are searched first; then the two take turns.
+Each contest that is named, or else all, is measured anew. Only a whole set replaces the published table and chart.
 """
 
-import importlib.metadata
 import json
+import math
 import os
-import platform
-import statistics
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
-from workloads import EVERY, WORKLOADS
+import commands
+import results
+from contests import CONTESTS
 
-ROUNDS = 5
-STEPS_PER_EXECUTION = (1, 20, 100, 500, 1000, 5000)
-# A setting that needs longer than this for two epochs cannot be the best.
-PATIENCE_SECONDS = 60
-
-
-def measure(name, settings=None, timeout=None):
-    """Steps per second, and seconds spent compiling."""
-    command = [sys.executable, Path(__file__).with_name("contenders.py"), name, json.dumps(settings)]
-    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow"}
-    return json.loads(subprocess.check_output(command, env=environment, timeout=timeout))
+ROUNDS, TOLERANCE = 3, 0.01
+ROOT = Path(__file__).resolve().parents[1]
+MEASURED, PUBLISHED = ROOT / "runs" / "bench", ROOT / "docs" / "bench"
+# TensorFlow leaves oneDNN off on older processors, where it is faster too.
+ENVIRONMENT = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "1", "KERAS_BACKEND": "tensorflow"}
 
 
-def best_keras(name):
-    """Its best speed, and the settings that gave it."""
-    speeds = []
-    for steps in (steps for steps in STEPS_PER_EXECUTION if EVERY[name].epoch_steps % steps == 0):
-        for jit in (False, True):
-            settings = {"steps_per_execution": steps, "jit_compile": jit}
-            try:
-                speed = measure(name, settings | {"epochs": 1}, PATIENCE_SECONDS)[0]
-            except subprocess.TimeoutExpired:
-                speed = 0
-            speeds.append((speed, settings))
-            print(f"{name}: Keras {settings}: {f'{speed:,.1f} steps/s' if speed else 'too slow'}", file=sys.stderr)
-    return max(speeds, key=lambda pair: pair[0])
+def in_fresh_process(script, *arguments):
+    process = subprocess.run(
+        [sys.executable, ROOT / "benchmarks" / script, *arguments], env=ENVIRONMENT, capture_output=True, text=True
+    )
+    if process.returncode:
+        sys.exit(f"{process.stderr}\n{' '.join(arguments)} failed.")
+    return json.loads(process.stdout.splitlines()[-1])
 
 
-def table_row(name):
-    searched, settings = best_keras(name)
-    timed = settings | {"epochs": min(3, EVERY[name].epochs)}
-    ours, theirs = zip(*[(measure(name), measure(name, timed)) for _ in range(ROUNDS)], strict=True)
-    cells, medians, compiling = [name], [], []
-    for rounds in (ours, theirs):
-        speeds, compile_seconds = zip(*rounds, strict=True)
-        medians.append(statistics.median(speeds))
-        digits = 0 if medians[-1] > 100 else 1
-        cells.append(f"{medians[-1]:,.{digits}f} ({min(speeds):,.{digits}f} to {max(speeds):,.{digits}f})")
-        compiling.append(f"{statistics.median(compile_seconds):.1f}")
-    # Keras's speed varies up to twofold between processes, so it is also credited with its fastest one.
-    fastest = max(searched, *(speed for speed, _ in theirs))
-    cells += [f"{medians[0] / medians[1]:.2f}x", f"{medians[0] / fastest:.2f}x"]
-    cells += [", ".join(map(str, settings.values())), ", ".join(compiling)]
-    return f"| {' | '.join(cells)} |"
+def hold(name):
+    """Each entry's best settings, and its trials with those."""
+    entries = {
+        entry: {"settings": in_fresh_process("trial.py", name, entry) if choices[1:] else choices[0], "trials": []}
+        for entry, (_, choices) in CONTESTS[name].entries.items()
+    }
+    for _ in range(ROUNDS):
+        for entry, own in entries.items():
+            own["trials"].append(trial := in_fresh_process("trial.py", name, entry, json.dumps(own["settings"])))
+            print(f"{name}, {entry}: {trial['seconds']:.4g} s", file=sys.stderr)
+            ours, theirs = entries["tfcore"]["trials"][0]["figure"], trial["figure"]
+            if CONTESTS[name].figure and not math.isclose(ours, theirs, rel_tol=TOLERANCE):
+                sys.exit(f"In {name}, tfcore got {ours} and {entry} {theirs}, so they do not do the same work.")
+    return entries
 
 
-def print_table(names):
-    rows = [table_row(name) for name in names]
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("tensorflow", "keras"))
-    print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}; medians and ranges of {ROUNDS} rounds\n")
-    print("| Workload | tfcore, steps/s | Keras, steps/s | Ratio | To its fastest | Its settings | Compile s |")
-    print("|---|---|---|---|---|---|---|", *rows, sep="\n")
+def main(names):
+    known = [*CONTESTS, "commands"]
+    if unknown := set(names) - set(known):
+        sys.exit(f"There is no contest {min(unknown)}; use {', '.join(known)}.")
+    machine = in_fresh_process("machine.py")
+    # Measurements of other code, or on another machine, must not come into the same table.
+    sources = [path.read_text() for path in sorted((ROOT / "tfcore").rglob("*.py"))]
+    kept = MEASURED / f"{zlib.crc32(json.dumps([machine | {'flops': None}, sources]).encode()):x}"
+    kept.mkdir(parents=True, exist_ok=True)
+    for name in names or known:
+        (kept / f"{name}.json").write_text(json.dumps(hold(name) if name in CONTESTS else commands.measure()))
+    measured = {path.stem: json.loads(path.read_text()) for path in kept.glob("*.json")}
+    folder = PUBLISHED if measured.keys() == set(known) else kept
+    print(results.save(machine, measured, folder), f"Saved in {folder}.", sep="\n")
 
 
 if __name__ == "__main__":
-    print_table(sys.argv[1:] or WORKLOADS)
+    main(sys.argv[1:])

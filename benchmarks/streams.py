@@ -1,4 +1,4 @@
-"""tfcore beside Keras on one `tf.data` pipeline, and its memory on a longer one: `python benchmarks/streams.py`."""
+"""The memory that a stream of TFRecords takes, and one ten times as long: `python benchmarks/streams.py`."""
 
 import sys
 import tempfile
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from processes import TFCORE, measure
-from speed import print_table
 
 ROWS = (100_000, 1_000_000)
 
@@ -29,8 +28,7 @@ def write_shards(folder, rows):
 def main():
     if len(sys.argv) > 1:
         return write_shards(Path(sys.argv[1]), int(sys.argv[2]))
-    print_table(["softmax-streamed", "mlp-streamed"])
-    print("\n| Records | `tfcore images`, one epoch, s | Peak memory, MB |\n|---|---|---|")
+    print("| Records | `tfcore images`, one epoch, s | Peak memory, MB |\n|---|---|---|")
     for rows in ROWS:
         with tempfile.TemporaryDirectory() as folder:
             # In another process, because a child's peak memory starts at its parent's.

@@ -3,16 +3,19 @@
 import sys
 import tempfile
 
+from contenders.sweeps import credit_sweep
 from matplotlib.figure import Figure
-from study import credit_sweep
 
+import tfcore
 from tfcore.sweeps.page import against_width
+from tfcore.tables.presets import PRESETS
 
+table = tfcore.load_table(sys.argv[1], **PRESETS["creditset"])
 figure = Figure(figsize=(10, 4), layout="constrained")
 for axes, (scaling, title) in zip(
     figure.subplots(1, 2, sharey=True), [("none", "Raw"), ("standard", "Standardised")], strict=True
 ):
-    with tempfile.TemporaryDirectory() as directory, credit_sweep(sys.argv[1], directory, scaling, folds=5) as sweep:
+    with tempfile.TemporaryDirectory() as directory, credit_sweep(table, directory, scaling, folds=5) as sweep:
         results = sweep.rank()
     against_width("errors", "Errors per 160 validation rows")(axes, results)
     axes.set(title=f"{title} inputs", ylim=(0, 35))

@@ -1,69 +1,99 @@
-"""The work that every contender does. The rows are random: speed does not depend on what they show."""
+"""The work that every contender does: the same rows in the same order, from the same weights."""
 
 import dataclasses
-import runpy
-from pathlib import Path
+import functools
+import itertools
+import math
 
 import numpy as np
 
-import tfcore
+from tfcore.engine.order import Order
+
+ADAM_EPSILON, MOMENTUM = 1e-8, 0.9
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
+    """A ReLU net. Each of the `kernels`, `(side, channels)`, is a padded convolution and a 2 x 2 max-pool."""
+
     row_shape: tuple[int, ...]
-    hidden: tuple[int, ...] | None  # None is the convolutional net of docs/examples/convnet.py.
-    classes: int
+    widths: tuple[int, ...]
     batch_size: int
-    momentum: float
     epoch_steps: int
-    epochs: int
-    learning_rate: float = 0.01
+    optimizer: str = "sgd"
+    rate: float = 0.01
+    is_pixels: bool = False
+    kernels: tuple[tuple[int, int], ...] = ()
+    # tfcore gets a user's module with `[in, out]` weights, in place of its own MLP.
+    is_own: bool = False
     is_streamed: bool = False
 
-    @property
-    def is_pixels(self):
-        return self.row_shape != (2,)
+    def __str__(self):
+        layers = [*(f"conv{side}x{side}x{channels}" for side, channels in self.kernels), *self.widths]
+        sizes = "-".join(map(str, [math.prod(self.row_shape), *layers]))
+        return f"{sizes}, batch {self.batch_size}, {self.optimizer}{', own weights' * self.is_own}"
 
-    @property
-    def steps(self):
-        return self.epoch_steps * self.epochs
-
+    @functools.cached_property
     def rows(self):
+        """Random inputs as they are stored. Their labels can be learnt, so that a wrong update shows in the loss."""
         random = np.random.default_rng(0)
         shape = (self.epoch_steps * self.batch_size, *self.row_shape)
-        inputs = random.integers(0, 256, shape, np.uint8) if self.is_pixels else random.normal(size=shape).astype("f")
-        return inputs, random.integers(0, self.classes, len(inputs))
+        inputs = random.integers(0, 256, shape, np.uint8) if self.is_pixels else random.standard_normal(shape, "f")
+        telling = inputs.reshape(len(inputs), -1)[:, :16].astype("f")
+        teacher = random.standard_normal((telling.shape[1], self.widths[-1]), "f")
+        return inputs, ((telling - telling.mean()) @ teacher).argmax(axis=1)
 
-    def dataset(self):
-        """Batches of stored rows from memory, so that the pipeline hides neither contender's own cost."""
-        import tensorflow as tf
+    def held_as(self, kind, order=slice(None)):
+        """The rows with inputs of "float32", or for pixels also of "uint8"."""
+        inputs, labels = (part[order] for part in self.rows)
+        return inputs if inputs.dtype == kind else np.multiply(inputs, np.float32(1 / 255), dtype=kind), labels
 
-        batches = tf.data.Dataset.from_tensor_slices(self.rows()).batch(self.batch_size, drop_remainder=True).cache()
-        batches.reduce(0, lambda count, _: count + 1)
-        return batches.repeat().prefetch(tf.data.AUTOTUNE)
+    def orders(self):
+        """Each epoch's row numbers, `[steps, batch_size]`, as tfcore draws them."""
+        order = Order(self.epoch_steps * self.batch_size, self.batch_size, seed=0)
+        return (order.batches(first, self.epoch_steps) for first in itertools.count(0, self.epoch_steps))
 
-    def model(self):
-        if self.hidden is not None:
-            return tfcore.MLP([*self.row_shape, *self.hidden, self.classes])
-        example = runpy.run_path(Path(__file__).parents[1] / "docs" / "examples" / "convnet.py")
-        return example["ConvNet"](self.row_shape, self.classes)
+    def shapes(self):
+        """Of the weights: `[side, side, in, out]` for each kernel, then `[in, out]` for each layer."""
+        shapes, channels = [], self.row_shape[-1]
+        for side, outputs in self.kernels:
+            shapes.append((side, side, channels, outputs))
+            channels = outputs
+        features = channels * math.prod(side >> len(self.kernels) for side in self.row_shape[:-1])
+        return [*shapes, *itertools.pairwise([features, *self.widths])]
 
-    def trainer(self):
-        import tensorflow as tf
+    def layers(self):
+        """The initial weights and biases."""
+        random = np.random.default_rng(1)
+        weights = [random.standard_normal(shape, "f") / math.prod(shape[:-1]) ** 0.5 for shape in self.shapes()]
+        return [(w, np.zeros(w.shape[-1], "f")) for w in weights]
 
-        rate = self.learning_rate
-        encode = (lambda pixels: tf.cast(pixels, tf.float32) * (1 / 255)) if self.is_pixels else None
-        optimizer = tfcore.momentum(rate, self.momentum) if self.momentum else tfcore.sgd(rate)
-        return tfcore.Trainer(self.model, optimizer, encode=encode)
+    @property
+    def flops(self):
+        """Of a step's products: three for each layer, but the first needs no gradient for its inputs."""
+        places = math.prod(self.row_shape[:-1])
+        each = [math.prod(s) * (places >> 2 * at if len(s) == 4 else 1) for at, s in enumerate(self.shapes())]
+        return 2 * self.batch_size * (3 * sum(each) - each[0])
 
 
-# tfcore's runs last about five seconds. Epochs are long, so that Keras pays little between them.
 WORKLOADS = {
-    "softmax": Workload((784,), (), 10, batch_size=100, momentum=0.0, epoch_steps=1000, epochs=30),
-    "credit": Workload((2,), (64, 64), 2, batch_size=32, momentum=0.0, epoch_steps=5000, epochs=20),
-    "mlp": Workload((784,), (256, 128), 10, batch_size=128, momentum=0.9, epoch_steps=500, epochs=4),
-    "conv": Workload((28, 28, 1), None, 10, batch_size=128, momentum=0.9, epoch_steps=100, epochs=1),
+    "softmax": Workload((784,), (10,), 100, 1000, is_pixels=True),
+    "credit": Workload((2,), (64, 64, 2), 32, 5000),
+    "mlp": Workload((784,), (256, 128, 10), 128, 500, "momentum", is_pixels=True),
+    "conv": Workload((28, 28, 1), (128, 10), 128, 50, "momentum", is_pixels=True, kernels=((5, 16), (3, 32))),
+    "wide": Workload((784,), (2048, 2048, 10), 512, 10, "momentum", is_pixels=True),
 }
 STREAMED = {f"{name}-streamed": dataclasses.replace(WORKLOADS[name], is_streamed=True) for name in ("softmax", "mlp")}
-EVERY = WORKLOADS | STREAMED
+# Nothing in tfcore was chosen by timing these.
+UNTUNED = {
+    "shape-1": Workload((12,), (4, 2), 8, 10_000),
+    "shape-2": Workload((30,), (16, 16, 3), 16, 5000, "adam", 0.001, is_own=True),
+    "shape-3": Workload((54,), (128, 7), 64, 2000, "momentum", is_own=True),
+    "shape-4": Workload((784,), (10,), 256, 400, is_pixels=True, is_own=True),
+    "shape-5": Workload((100,), (1024, 1024, 2), 32, 100, "adam", 0.001),
+    "shape-6": Workload((256,), (512, 1000), 256, 100, "adam", 0.001, is_own=True),
+    "shape-7": Workload((20,), (32, 32, 2), 4096, 200, "adam", 0.001),
+    "shape-8": Workload((3072,), (512, 100), 1024, 20, "momentum", is_pixels=True),
+    "shape-9": Workload((64,), (64, 64, 64, 64, 26), 128, 1000, "momentum", is_own=True),
+    "shape-10": Workload((300,), (8, 5), 2048, 50, "adam", 0.001),
+}

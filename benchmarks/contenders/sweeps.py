@@ -1,9 +1,17 @@
-"""The credit study in Keras and in JAX, on rows that tfcore has standardised. Each returns its seconds."""
+"""The credit study's 180 nets: building, compiling, training, and scoring the validation rows."""
 
+import dataclasses
 import itertools
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
+from tfcore_trainers.startup import load_tensorflow
+
+import tfcore
+
+from . import repeating
 
 ACTIVATIONS, WIDTHS, DEPTHS, SEEDS = ("relu", "tanh", "sigmoid"), (2, 4, 8, 16, 32, 64), (1, 2), 5
 STEPS, BATCH, RATE = 5000, 32, 0.1
@@ -11,14 +19,41 @@ GRID = list(itertools.product(ACTIVATIONS, WIDTHS, DEPTHS))
 KERAS_SAMPLE = GRID[2::7]
 
 
+def credit_sweep(table, directory, scaling="standard", folds=None):
+    recipe = dataclasses.replace(tfcore.TableRecipe.creditset(), steps=STEPS, scaling=scaling)
+    return tfcore.Sweep(table, directory, tfcore.Grid(ACTIVATIONS, WIDTHS, DEPTHS, [RATE], SEEDS, folds), recipe)
+
+
+def parts(work):
+    """As many training and validation rows as the study has."""
+    return ([part[span] for part in work.rows] for span in (slice(640), slice(640, 800)))
+
+
+def in_tfcore(work):
+    load_tensorflow(small_nets=True)  # As the command does.
+    folder = tempfile.TemporaryDirectory()
+    path = Path(folder.name, "rows.csv")
+    np.savetxt(path, np.column_stack(work.rows)[:1000], "%g", ",", header="a,b,label", comments="")
+    sweep = credit_sweep(tfcore.load_table(path, label="label", train_rows=800), Path(folder.name, "sweep"))
+
+    def once():
+        with folder, sweep:
+            sweep.rank()
+        return np.nan
+
+    return repeating(once)
+
+
 def batches(rows, seed):
     epochs = np.tile(np.arange(rows), (STEPS * BATCH // rows + 1, 1))
     return np.random.default_rng(seed).permuted(epochs, axis=1).ravel()[: STEPS * BATCH]
 
 
-def keras_study(train, validation):
+def in_keras(work):
     """Times a sample of the nets, after one that warms Keras up, and scales it to the whole study."""
     import keras
+
+    train, validation = parts(work)
 
     def one(activation, width, depth):
         started = time.perf_counter()
@@ -32,15 +67,15 @@ def keras_study(train, validation):
         return time.perf_counter() - started
 
     one(*GRID[0])
-    return np.mean([one(*net) for net in KERAS_SAMPLE]) * len(GRID) * SEEDS
+    return lambda repeats: (np.nan, np.mean([one(*net) for net in KERAS_SAMPLE]) * len(GRID) * SEEDS)
 
 
-def jax_study(train, validation):
+def in_jax(work):
     """One compiled program for each net: `scan` over the steps, `vmap` over the seeds."""
     import jax
     import jax.numpy as jnp
 
-    started = time.perf_counter()
+    train, validation = parts(work)
     inputs, labels, held_out = jnp.asarray(train[0]), jnp.asarray(train[1]), jnp.asarray(validation[0])
     orders = jnp.asarray([batches(len(labels), seed).reshape(STEPS, BATCH) for seed in range(SEEDS)])
     random = np.random.default_rng(0)
@@ -68,6 +103,8 @@ def jax_study(train, validation):
         ]
         return jax.jit(jax.vmap(fit))(layers, orders)
 
-    # Left to run while the next one compiles.
-    jax.block_until_ready([study(*net) for net in GRID])
-    return time.perf_counter() - started
+    def once():
+        jax.block_until_ready([study(*net) for net in GRID])  # Each is left to run while the next one compiles.
+        return np.nan
+
+    return repeating(once)

@@ -1,0 +1,56 @@
+"""The real Trainer in a real Run, with its default metrics, logging and checkpoints."""
+
+import tempfile
+import time
+
+import tensorflow as tf
+from workloads import ADAM_EPSILON, MOMENTUM
+
+import tfcore
+
+from . import repeating
+from .in_tensorflow import Net, batches
+
+
+def model_for(work):
+    if work.is_own or work.kernels:
+        return Net(work)
+    model = tfcore.MLP([*work.row_shape, *work.widths])
+    for layer, (w, _) in zip(model.layers, work.layers(), strict=True):
+        layer.w.assign(w.T)
+    return model
+
+
+def trainer_for(work):
+    optimizer = {
+        "sgd": tfcore.sgd(work.rate),
+        "momentum": tfcore.momentum(work.rate, MOMENTUM),
+        "adam": tfcore.adam(work.rate, epsilon=ADAM_EPSILON),
+    }[work.optimizer]
+    encode = (lambda pixels: tf.cast(pixels, tf.float32) * (1 / 255)) if work.is_pixels else None
+    return tfcore.Trainer(lambda: model_for(work), optimizer, encode=encode)
+
+
+def trainer(work):
+    own = trainer_for(work)
+    data = batches(work) if work.is_streamed else tfcore.Rows(*work.rows)
+
+    def train(epochs):
+        steps, losses = own.step + epochs * work.epoch_steps, []
+        with tempfile.TemporaryDirectory() as directory:
+            with tfcore.Run(directory, own) as run:
+                reports = own.train(data, batch_size=work.batch_size, steps=steps, every=None if own.step else steps)
+                started = time.perf_counter()
+                for scores in reports:
+                    run.record(train=scores)
+                    losses.append(scores["loss"])
+            return losses[0], time.perf_counter() - started
+
+    return train
+
+
+def scorer(work, evaluates):
+    own, rows = trainer_for(work), work.rows
+    if evaluates:
+        return repeating(lambda: own.evaluate(rows)["auc"])
+    return repeating(lambda: own.predict(rows[0])[-1000:].std())
