@@ -28,7 +28,7 @@ def test_python_blocks(block, tmp_path, capsys):
 
 
 def test_links_lead_somewhere():
-    targets = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^#)]+)", page.read_text())]
+    targets = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!https:)([^#)]+)", page.read_text())]
     assert [link for page, link in targets if not (page.parent / link).exists()] == []
 
 

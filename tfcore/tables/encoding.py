@@ -170,7 +170,7 @@ def _quantile_ramps(ordered: np.ndarray) -> list[tuple[float, float, float, floa
     bins = int(np.clip(len(ordered) // _ROWS_PER_BIN, _LEAST_BINS, _MOST_BINS))
     # A common value, such as 0, would take up bins that it cannot fill, so it counts for no more than one.
     for _ in range(bins):
-        counts = np.minimum(counts, max(1, counts.sum() // bins))
+        counts = np.minimum(counts, max(1, int(counts.sum()) // bins))
     totals = counts.cumsum()
     edges = np.unique(values[totals.searchsorted(np.linspace(1, totals[-1], bins + 1))]).tolist()
     sample, ramps = ordered[:: len(ordered) // 10_000 + 1], []

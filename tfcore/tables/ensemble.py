@@ -90,7 +90,7 @@ class EnsembleJob(TableJob):
     def _set_up(self, recipe: Any, strategy: Any) -> Setup:
         train, classes = self._table.train, len(self._table.classes)
         self._encode(train, "quantile")
-        count = min(_FOLDS, np.bincount(train.labels[np.unique(train.groups, return_index=True)[1]]).max())
+        count = min(_FOLDS, int(np.bincount(train.labels[np.unique(train.groups, return_index=True)[1]]).max()))
         self._is_held_out = folds(train.labels, max(2, count), train.groups)[:, None] == np.arange(max(2, count))
         inputs, rows_each = self.encoding.rows_of(train.cells), int((~self._is_held_out).sum(axis=0).max())
         recipe = recipe.for_rows(rows_each)

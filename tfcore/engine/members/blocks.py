@@ -27,7 +27,7 @@ def are_worth_padding(sizes: Sequence[Sequence[int]]) -> bool:
     def cost(layers: Sequence[int]) -> int:
         return sum(inputs * outputs for inputs, outputs in itertools.pairwise(layers)) + _UNIT_COST * sum(layers[1:-1])
 
-    return len(sizes) * cost(np.max(sizes, axis=0)) - sum(map(cost, sizes)) <= _MOST_PADDING
+    return len(sizes) * cost(np.max(sizes, axis=0).tolist()) - sum(map(cost, sizes)) <= _MOST_PADDING
 
 
 def runs_of_alike(modules: Sequence[tf.Module]) -> Iterator[slice]:
