@@ -52,6 +52,14 @@ def training(work, names=None):
     return Contest(str(work), work, {name: entries[name] for name in names or entries}, work.epoch_steps, figure="loss")
 
 
+def decorating(work, parts):
+    """tfcore beside itself, with `@tf.function` on those parts of the model."""
+    entries = {f"tfcore, {part} under tf.function": ("in_tfcore.trainer", grid(decorated=[part])) for part in parts}
+    return Contest(
+        str(work), work, {"tfcore": ("in_tfcore.trainer", grid()), **entries}, work.epoch_steps, figure="loss"
+    )
+
+
 def scoring(about, work, evaluates):
     sizes = grid(evaluates=[evaluates], batch_size=[500, 2000, 8000])
     peers = {"Keras, tuned": "in_keras", "PyTorch": "in_torch", "JAX": "in_jax"}
@@ -105,6 +113,8 @@ CONTESTS = {
         },
         figure="AUC",
     ),
+    "credit-decorated": decorating(_CREDIT, ["model", "layer"]),
+    "conv-decorated": decorating(WORKLOADS["conv"], ["model"]),
     **{name: training(work, ["tfcore", "Keras, tuned"]) for name, work in STREAMED.items()},
     **{name: training(work, ["tfcore", "Keras, tuned", "JAX scan"]) for name, work in UNTUNED.items()},
 }

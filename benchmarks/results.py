@@ -54,7 +54,9 @@ def rows(name, entries, most_flops):
             f"{median(own, 'megabytes'):,.0f}",
             f"{contest.work.flops * contest.steps / seconds / most_flops:.0%}" if contest.steps else "",
             ", ".join(
-                f"{key}={value}" for key, value in own["settings"].items() if key not in ("evaluates", "compiled")
+                f"{key}={value}"
+                for key, value in own["settings"].items()
+                if key not in ("evaluates", "compiled", "decorated")
             ),
         )
 

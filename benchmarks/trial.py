@@ -14,7 +14,7 @@ HOPELESS = 2.5
 
 
 def duration(entry):
-    return OWN_SECONDS if entry == "tfcore" else PEER_SECONDS
+    return OWN_SECONDS if entry.startswith("tfcore") else PEER_SECONDS
 
 
 def built(name, entry, settings):

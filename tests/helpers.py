@@ -42,6 +42,31 @@ class Dropping(tf.Module):
         return self.last(tf.nn.experimental.stateless_dropout(x, self.rate, seed) if training else x)
 
 
+class Net(tf.Module):
+    """Two small layers. `forward(net, x)` replaces the plain pass through them."""
+
+    def __init__(self, forward=None, outputs=3):
+        self.first, self.last = tfcore.Dense(5, 8, "tanh"), tfcore.Dense(8, outputs)
+        self.forward = forward or Net.logits
+
+    def logits(self, x):
+        return self.last(self.first(x))
+
+    def __call__(self, x):
+        return self.forward(self, x)
+
+
+class Decorated(Net):
+    @tf.function
+    def __call__(self, x):
+        return self.forward(self, x)
+
+
+def sgd_trainer(model=Net, rate=0.1, **options):
+    """Quick to build: a plain graph with no metrics, unless told otherwise."""
+    return tfcore.Trainer(model, tfcore.sgd(rate), **{"mode": "graph", "metrics": {}, **options})
+
+
 def blobs(rows=203, features=5, classes=3, seed=0):
     random = np.random.default_rng(seed)
     labels = random.integers(0, classes, rows)

@@ -60,7 +60,7 @@ def expected():
         return x, shares, (-np.log(shares[np.arange(len(x)), Y[rows]]), shares.argmax(1), Y[rows], WEIGHTS[rows])
 
     def figures(group, losses, answers, labels, weights):
-        confusion = np.bincount((labels * 3 + answers)[weights > 0], minlength=9).reshape(3, 3)
+        confusion = np.bincount(labels * 3 + answers, weights, minlength=9).reshape(3, 3)
         own = {"loss": losses @ weights / weights.sum(), "rows": (weights > 0).sum(), "confusion": confusion}
         return {f"{group}/{name}": value for name, value in own.items()}
 

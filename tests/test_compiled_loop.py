@@ -27,7 +27,7 @@ def loop_of(monkeypatch):
         seen = []
         trainer.keeper = types.SimpleNamespace(before_training=lambda plan, loop: seen.append(loop))
         trainer.train(data, batch_size=15, steps=0)
-        return seen[0]._run
+        return seen[0].traced
 
     return traced
 

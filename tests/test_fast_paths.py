@@ -13,49 +13,12 @@ from sklearn.metrics import confusion_matrix, roc_auc_score
 import tfcore
 from tfcore.engine.labels import first_largest
 from tfcore.engine.order import Order
-from tfcore.engine.products import arranged_for_cpu, replaced
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_rearranged_products_and_their_gradients_match_numpy(seed):
-    random = np.random.default_rng(seed)
-    shapes = [
-        (2, 3, 4),
-        (60, 3, 50),
-        (70, 30, 5),
-        (70, 500, 3),
-        (40, 30, 50),
-        (40, 90, 50),
-        *random.integers(1, 80, (3, 3)),
-    ]
-    cases = [(*shape, flips_a, flips_b) for shape in shapes for flips_a in (False, True) for flips_b in (False, True)]
-    arrays = [[random.normal(size=size).astype("f") for size in [(m, k), (k, n), (m, n)]] for m, k, n, *_ in cases]
-
-    @tf.function(autograph=False)
-    def products():
-        results = []
-        for (*_, flips_a, flips_b), (a, b, upstream) in zip(cases, arrays, strict=True):
-            a, b = tf.constant(a.T if flips_a else a), tf.constant(b.T if flips_b else b)
-            with replaced(arranged_for_cpu):
-                with tf.GradientTape() as tape:
-                    tape.watch([a, b])
-                    product = tf.matmul(a, b, flips_a, flips_b)
-                for_a, for_b = tape.gradient(product, [a, b], tf.constant(upstream))
-            results.append(
-                [product, tf.transpose(for_a) if flips_a else for_a, tf.transpose(for_b) if flips_b else for_b]
-            )
-        return results
-
-    for found, (a, b, upstream) in zip(products(), arrays, strict=True):
-        for ours, expected in zip(found, [a @ b, upstream @ b.T, a.T @ upstream], strict=True):
-            np.testing.assert_allclose(ours, expected, atol=2e-4)
-    assert {"Sum", "Split", "GatherV2"} <= {op.type for op in products.get_concrete_function().graph.get_operations()}
 
 
 @pytest.mark.parametrize(("members", "mode"), [(None, "xla"), (None, "graph"), (3, "xla")])
 def test_each_steps_rows_are_counted_once_wherever_a_burst_is_cut(members, mode):
     logits, labels = blobs(features=3)
-    weights = np.random.default_rng(0).integers(0, 3, len(labels))
+    weights = np.random.default_rng(1).integers(0, 3, len(labels)) > 0
     kind, more = (tfcore.MemberTrainer, [members]) if members else (tfcore.Trainer, [])
     trainer = kind(Passthrough, tfcore.sgd(0), *more, metrics={"counts": tfcore.confusion()}, mode=mode)
     start = 0

@@ -63,11 +63,13 @@ def test_every_figure_matches_scikit_learn(seed):
     rows, classes = batch_size * 3, max(2, width)
     labels = random.integers(0, classes, rows)
     logits = (random.normal(size=(rows, classes)) + np.eye(classes)[labels]).astype(np.float32)[:, -width:]
-    row_weights = random.choice([0, 0.5, 3], rows)
+    row_weights = random.choice([0, 0.5, 3], rows).astype(bool if seed % 3 == 0 else float)
     wide = np.c_[np.zeros(rows), logits] if width == 1 else logits.astype(np.float64)
     probabilities, counted = softmax(wide, axis=1), row_weights > 0
-    truths, answers = labels[counted], wide.argmax(1)[counted]
-    true_auc = sk.roc_auc_score(truths, probabilities[counted, 1 if classes == 2 else slice(None)], multi_class="ovr")
+    truths, answers, own = labels[counted], wide.argmax(1)[counted], row_weights[counted]
+    true_auc = sk.roc_auc_score(
+        truths, probabilities[counted, 1 if classes == 2 else slice(None)], multi_class="ovr", sample_weight=own
+    )
     given = np.eye(width)[labels] if seed > 4 else labels.astype(["float64", "uint8", "int32"][seed % 3])
     trainer = frozen(metrics={"accuracy": tfcore.accuracy(), "auc": tfcore.auc(), "confusion": tfcore.confusion()})
 
@@ -75,9 +77,10 @@ def test_every_figure_matches_scikit_learn(seed):
     for found in (streamed(trainer, data, batch_size), trainer.evaluate(data, batch_size=int(random.integers(1, 99)))):
         assert found["rows"] == counted.sum()
         assert found["loss"] == pytest.approx(sk.log_loss(labels, probabilities, sample_weight=row_weights), rel=1e-5)
-        assert found["accuracy"] == sk.accuracy_score(truths, answers)
-        assert (found["confusion"] == sk.confusion_matrix(truths, answers)).all()
+        assert found["accuracy"] == sk.accuracy_score(truths, answers, sample_weight=own)
+        assert (found["confusion"] == sk.confusion_matrix(truths, answers, sample_weight=own)).all()
         assert abs(found["auc"] - true_auc) <= found["auc_bound"] + 1e-12
+        assert found["confusion"].dtype == (np.int64 if row_weights.dtype == bool else np.float64)
     assert found["auc_bound"] == 0
 
 

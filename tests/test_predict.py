@@ -123,7 +123,7 @@ def test_a_failure_leaves_the_old_output_and_no_part_of_a_new_one(run, arguments
     write_csv("in.csv", columns)
     write_csv("late.csv", columns | {"=1+1": [1] * 4998 + ["oops", 1]})
     write_csv("narrow.csv", {"<script>": [1], "other": [2]})
-    Path("out.csv").write_text("prediction,probability\nold,1\n")
+    tfcore.predict(run, hostile(3, 0), "out.csv")
     before = contents(".")
     assert main(["predict", f"--run_dir={run}", "--data=in.csv", "--output=out.csv", *arguments]) == 1
     [line] = capsys.readouterr().err.splitlines()
@@ -144,7 +144,7 @@ def test_images_from_each_kind_of_file():
     with tfcore.ImageJob(digits, "run", recipe) as job:
         job.finish()
     pixels = digits.test[0]
-    expected = tf.nn.softmax(job.trainer.predict(pixels)).numpy()
+    expected = tf.nn.softmax(job.trainer.predict(pixels) / job.temperature).numpy()
     np.savez_compressed("a.npz", y=digits.test[1], x=pixels[..., 0])
     np.save("b.npy", np.asfortranarray(pixels.reshape(-1, 64)))
     Path("c.gz").write_bytes(gzip.compress(idx_bytes(pixels[..., 0])))
@@ -171,3 +171,33 @@ def test_a_model_that_cannot_be_exported_still_gets_its_report():
     with tfcore.ImageJob(tfcore.load_images(), "run", recipe) as job:
         assert str(job.finish()).startswith("There is no SavedModel")
     assert Path("run/report.html").exists()
+
+
+def test_only_an_untouched_output_of_predict_is_replaced(run):
+    own = Path("out.csv")
+    for rows in (3, 4):
+        tfcore.predict(run, hostile(rows, 0), own)
+    assert len(read_csv(own)["prediction"]) == 4
+    Path("forecast.csv").write_text("city,prediction,probability\nOslo,rain,0.8\n")
+    own.write_text(own.read_text().replace("nl", "checked", 1))
+    before = contents(".")
+    for output in ("forecast.csv", own):
+        with pytest.raises(tfcore.InputError, match="delete it first"):
+            tfcore.predict(run, hostile(3, 0), output)
+    assert contents(".") == before
+
+
+class Rooted(KnowsItsBatch):
+    def __call__(self, x):
+        return super().__call__(tf.sqrt(x))
+
+
+def test_a_row_whose_outputs_are_nan_gets_no_prediction():
+    digits = tfcore.load_images()
+    recipe = tfcore.ImageRecipe(model=Rooted, steps=1, label_smoothing=0, mode="graph")
+    with tfcore.ImageJob(digits, "run", recipe) as job:
+        job.finish()
+    pixels = digits.test[0][:3].astype(np.float32) * np.float32([1, 1, -1]).reshape(3, 1, 1, 1)
+    assert [bool(text) for text in tf.saved_model.load("run/saved_model")(pixels)["prediction"].numpy()] == [1, 1, 0]
+    with pytest.raises(tfcore.InputError, match="NaN for row 2"):
+        tfcore.predict("run", pixels, "out.csv")

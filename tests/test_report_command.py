@@ -116,7 +116,7 @@ def test_the_page_does_not_grow_with_the_rows():
         (["--score=p", "--positive=ugly"], 'the classes are "bad", "good"'),
         (["--score=p", "--min_recall=0.9", "--false_negative_cost=2"], "give only one"),
         (["--score=p", "--run_dir=mine"], "not a report's"),
-        (["--score=p", "--data=https://example.invalid/a.csv"], "There is no file"),
+        (["--score=p", "--data=https://example.invalid/a.csv"], "is a URL"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(columns, arguments, cause, capsys):

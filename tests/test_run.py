@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dropping, blobs, contents, event_steps, lines, small_trainer, summary, train, weights
+from helpers import Dropping, blobs, contents, event_steps, lines, sgd_trainer, small_trainer, summary, train, weights
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import tfcore
+from tfcore.engine import fingerprint
+from tfcore.runs import checkpoints
 from tfcore.runs.events import histogram
 
 DATA, TEST = blobs(), blobs(seed=1)
@@ -328,3 +330,91 @@ def test_huge_constant_and_infinite_state_can_be_drawn():
     model.extremes = [tf.Variable(value, trainable=False) for value in (3e38, np.inf, 0.0)]
     run_until("run", 10, trainer=small_trainer(model, mode="graph"))
     assert all(event_steps("run/train")[f"weights/extremes/{index}"] == [10] for index in range(3))
+
+
+def test_the_back_end_an_older_digest_and_the_update_rule_never_refuse_a_run(monkeypatch):
+    def notes(steps, **options):
+        runs = []
+        run_until("run", steps, trainer=sgd_trainer(**options), at_report=lambda run, step: runs.append(run))
+        return " ".join(runs[0].notes)
+
+    assert notes(10, mode="graph") == ""
+    monkeypatch.setattr(tfcore.sgd(0).__class__, "apply", lambda *_: tf.constant(0.0))
+    assert "goes on in mode xla" in notes(20, mode="auto")
+    monkeypatch.setattr(fingerprint, "VERSION", fingerprint.VERSION + 1)
+    assert "cannot be detected" in notes(30, encode=lambda x: x / 2)
+    with pytest.raises(tfcore.InputError, match="the model's code has changed"):
+        notes(40)
+
+
+def test_leaving_a_run_saves_again_only_what_has_changed(monkeypatch):
+    saved, save = [], checkpoints.save
+    monkeypatch.setattr(
+        checkpoints, "save", lambda *own, **options: saved.append(own[1]["step"]) or save(*own, **options)
+    )
+    for _ in range(2):
+        run_until("run", 10, trainer=sgd_trainer(), checkpoint_every=100)
+    assert saved == [0, 10]
+    with tfcore.Run("run", trainer := sgd_trainer()):
+        train(trainer, DATA, steps=11)
+        trainer.model.last.b.assign([1, 2, 3])
+    assert weights("run") == weights(trainer)
+
+
+def test_a_folder_is_synced_after_each_rename_into_it(monkeypatch):
+    calls, replace = [], os.replace
+    monkeypatch.setattr(
+        os, "replace", lambda old, new: calls.append(("rename", Path(new).parent.stat())) or replace(old, new)
+    )
+    monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append(("sync", os.fstat(descriptor))))
+    run_until("run", 10, trainer=sgd_trainer())
+    renames = [at for at, (kind, _) in enumerate(calls) if kind == "rename"]
+    assert renames
+    assert all(calls[at + 1][0] == "sync" and os.path.samestat(calls[at][1], calls[at + 1][1]) for at in renames)
+
+
+@pytest.mark.filterwarnings("error:Nothing to train")
+def test_the_finished_checkpoint_outlives_extensions_that_fail():
+    finished = weights(run_until("run", 20, trainer=sgd_trainer()))
+    run_until("run", 20, trainer=sgd_trainer())
+    for step in (70, 120):
+        with pytest.raises(RuntimeError):
+            run_until("run", 200, trainer=sgd_trainer(), checkpoint_every=10, at_report=crash_at(step))
+    run_until("run", 20, trainer=sgd_trainer())  # As the first phase of a longer program would.
+    with pytest.raises(RuntimeWarning):
+        run_until("run", 30, trainer=sgd_trainer())
+    kept = np.load("run/checkpoints/step-000000020.npz")
+    assert {name: kept[name].tobytes() for name in finished} == finished
+    assert len(list(Path("run/checkpoints").iterdir())) == 4
+
+
+def test_recorded_arrays_reach_tensorboard_and_the_lines():
+    picture, table = np.linspace(0, 1, 6).reshape(2, 3, 1), np.array([[1, 2], [3, 4]])
+    with tfcore.Run("run", sgd_trainer()) as run:
+        run.record(samples={"picture": picture, "table": table, "many": np.arange(20_000)}, row=[0.5, 1.5])
+    assert lines("run") == [
+        {"step": 0, "row": [0.5, 1.5], "samples": {"picture": picture.tolist(), "table": table.tolist()}}
+    ]
+    viewer = EventAccumulator("run/samples").Reload()
+    shown = {tag: tf.make_ndarray(viewer.Tensors(tag)[0].tensor_proto) for tag in ("picture", "table", "many")}
+    assert [viewer.SummaryMetadata(tag).plugin_data.plugin_name for tag in shown] == ["images", "text", "histograms"]
+    assert tf.io.decode_png(shown["picture"][2]).numpy().ravel().tolist() == [0, 51, 102, 153, 204, 255]
+    assert (shown["table"].astype(int).tolist(), shown["many"][:, 2].sum()) == (table.tolist(), 20_000)
+    assert len(summary("run")["samples"]["many"]) == 20_000
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", Path("s3://bucket/run")])
+def test_a_url_never_becomes_a_local_folder(url):
+    for use in [
+        lambda: tfcore.Run(url, sgd_trainer()),
+        lambda: tfcore.Run("run", sgd_trainer(), init_from=url).__enter__(),
+        lambda: tfcore.ImageJob(tfcore.load_images(), url),
+        lambda: tfcore.Sweep(tfcore.load_table({"x": DATA[0][:, 0], "y": DATA[1]}, "y"), url),
+        lambda: tfcore.Report([0, 1], [0.2, 0.7]).save(url),
+        lambda: tfcore.load_images(url),
+        lambda: tfcore.load_table(url, "y"),
+        lambda: tfcore.predict(url, "in.csv", "out.csv"),
+    ]:
+        with pytest.raises(tfcore.InputError, match="is a URL"):
+            use()
+    assert {path.name for path in Path().iterdir()} <= {"run"}

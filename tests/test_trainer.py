@@ -77,7 +77,8 @@ def test_reports_come_at_each_interval_and_a_loop_can_be_left_and_taken_up():
     assert broken.step == 9
     train(broken, blobs(), steps=22)
     assert weights(broken) == weights(whole)
-    assert train(broken, blobs(), steps=22) == []
+    with pytest.warns(RuntimeWarning, match="Nothing to train: the trainer is at step 22"):
+        assert train(broken, blobs(), steps=22) == []
 
 
 def test_a_state_is_a_copy_that_training_never_touches():

@@ -52,7 +52,7 @@ def require_callable(name: str, function: Any, *arguments: str) -> None:
 def first_line(error: BaseException) -> str:
     """The gist of another library's error. TensorFlow puts a stack first, and the cause after the node's name."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
-    causes = [before for before, line in itertools.pairwise(lines) if line.startswith("[[{{node")]
+    causes = [before for before, line in itertools.pairwise(lines) if line.startswith("[[")]
     gist = causes[0] if causes else lines[0]
     return gist.rpartition("}} ")[2].partition(" [Op:")[0].rstrip(".")[:300]
 

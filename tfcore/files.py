@@ -5,6 +5,7 @@ import glob
 import json
 import math
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,9 +13,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from .errors import InputError
+from .errors import InputError, quoted
 
 PARTIAL, SUMMARY = ".partial", "summary.json"
+
+
+def local_path(name: str | os.PathLike[str]) -> Path:
+    """A path that a user gave. A URL is refused, since `Path` would make `gs://bucket` a local folder named `gs:`."""
+    if re.match(r"[a-z][a-z0-9+.-]+:/", os.fspath(name), re.IGNORECASE):
+        raise InputError(f"{quoted(os.fspath(name))} is a URL; use a local path, and copy or mount what is remote.")
+    return Path(name).expanduser()
 
 
 @contextlib.contextmanager
@@ -23,12 +31,11 @@ def replacing_path(path: Path) -> Iterator[Path]:
     partial, old = (path.with_name(f"{path.name}.{os.getpid()}{tag}{PARTIAL}") for tag in ("", ".old"))
     try:
         yield partial
-        for file in filter(Path.is_file, [partial, *partial.rglob("*")]):
-            with file.open("ab") as written:
-                os.fsync(written.fileno())
+        for written in (*partial.rglob("*"), partial):
+            _sync(written)
         if partial.is_dir() and path.is_dir():
             path.replace(old)
-        partial.replace(path)
+        rename(partial, path)
     finally:
         remove(partial)
         remove(old)
@@ -38,6 +45,23 @@ def replacing_path(path: Path) -> Iterator[Path]:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     with replacing_path(path) as partial, partial.open("wb") as file:
         yield file
+
+
+def rename(source: Path, target: Path) -> None:
+    """Until its folder is synced, a power cut could undo a rename."""
+    source.replace(target)
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    is_folder = path.is_dir()
+    # Windows cannot open a folder, and some network file systems cannot sync one.
+    with contextlib.suppress(OSError) if is_folder else contextlib.nullcontext():
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_WRONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def remove(path: Path) -> None:

@@ -1,6 +1,7 @@
 """Scoring a file with a finished run's SavedModel."""
 
 import dataclasses
+import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from .errors import InputError, first_line, quoted
-from .files import remove_abandoned
+from .files import local_path, remove_abandoned, replacing_path, write_text
 from .images.stream import image_batches
 from .jobs.exported import about_export
 from .quality.decision import Decision, answers
@@ -48,40 +49,48 @@ def predict(
     date_order: str | None = None,
 ) -> Predicted:
     """Writes the rows of `data` to `output`, in order, each with its prediction and probability."""
-    about, output = about_export(Path(directory).expanduser()), Path(output).expanduser()
+    about, output = about_export(local_path(directory)), local_path(output)
     classes = about["classes"]
     Decision(threshold).check(len(classes), probabilities=True)
-    _check_output(output, data)
+    replaced = _check_output(output, data)
     result = Predicted(dict.fromkeys(classes, 0), about["threshold"] if threshold is None else threshold, [], [])
     if "columns" in about:
         spelling = Spelling(decimal, (*about["missing"], *as_names(missing)), date_order)
         batches = _table_batches(about, data, spelling, result)
     else:
         batches = _image_batches(about, data, result)
-    write_table(output, (_with_answers(rows, np.asarray(shares), result) for rows, shares in batches))
+    with replacing_path(output) as partial:
+        write_table(partial, output, (_with_answers(rows, np.asarray(shares), result) for rows, shares in batches))
+        # The file that is being replaced stays listed, in case this process is killed before the rename.
+        write_text(_receipt(output), "".join(f"{digest}\n" for digest in (_digest(partial), *replaced)))
     return result
 
 
-def _check_output(output: Path, data: Any) -> None:
+def _check_output(output: Path, data: Any) -> list[str]:
+    """Returns the digest of the earlier output that is there, if any."""
     output_format(output)
-    source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+    source = local_path(data) if isinstance(data, str | os.PathLike) else None
     if source and source.exists() and output.exists() and output.samefile(source):
         raise InputError(f"The output would replace the input, {output}; name another file.")
     if output.is_dir():
         raise InputError(f"The output, {output}, is a folder; name a file.")
-    if output.exists() and output.stat().st_size and not _holds_predictions(output):
-        raise InputError(f"{output} exists and holds no earlier predictions; name another file, or delete it first.")
+    replaced = [_digest(output)] if output.exists() and output.stat().st_size else []
+    if replaced and not (_receipt(output).is_file() and replaced[0].encode() in _receipt(output).read_bytes().split()):
+        fix = "name another file, or delete it first"
+        raise InputError(f"{output} exists and is not as an earlier `predict` left it; {fix}.")
     output.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(output)
+    return replaced
 
 
-def _holds_predictions(path: Path) -> bool:
-    """Any other table may be an input, such as the one that the run was trained on."""
-    try:
-        names = next(iter(Reader(path, ["prediction"], Spelling()))).names
-    except InputError:
-        return False
-    return "prediction" in names and names[-1].startswith("probability")
+def _receipt(output: Path) -> Path:
+    """A CSV file has no place to say which program wrote it, so a hidden file beside it holds its digest."""
+    return output.with_name(f".{output.name}.tfcore")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _load(folder: Path) -> Any:
@@ -129,6 +138,9 @@ def _image_batches(about: dict[str, Any], data: Any, result: Predicted) -> Itera
 
 
 def _with_answers(rows: pa.Table, shares: np.ndarray, result: Predicted) -> pa.Table:
+    if (is_nan := np.isnan(shares if shares.ndim == 1 else shares[:, 0])).any():
+        row = sum(result.counts.values()) + is_nan.argmax()
+        raise InputError(f"The model gives NaN for row {row:,}, counting from 0; check that row's values, or drop it.")
     classes, ids = list(result.counts), answers(shares, result.threshold)
     for name, count in zip(classes, np.bincount(ids, minlength=len(classes)).tolist(), strict=True):
         result.counts[name] += count

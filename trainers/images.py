@@ -1,11 +1,11 @@
 """`tfcore images`: trains a classifier on images, and keeps the run and its report."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
 
 import tfcore
+from tfcore.files import local_path
 from tfcore.images.data import Images, is_named
 from tfcore.images.shard_files import shard_files
 
@@ -24,7 +24,7 @@ def run(values: flags.FlagValues) -> None:
         images, recipe, devices = load(values)
         options = (_SCREENCAST_INTERVALS if values.preset else {}) | training.options_from(values, devices.strategy)
         source = _source(values)
-        data = source if is_named(source) else Path(source).expanduser().resolve()
+        data = source if is_named(source) else local_path(source).resolve()
         training.run_job("images", tfcore.ImageJob(images, values.run_dir, recipe, **options), values, {"data": data})
 
 

@@ -1,12 +1,12 @@
 """`tfcore predict`: scores a file with a finished run."""
 
 import sys
-from pathlib import Path
 
 from absl import flags
 
 import tfcore
 from tfcore.errors import counted, quoted
+from tfcore.files import local_path
 from tfcore.jobs.exported import about_export
 
 from .parsing import given, require
@@ -18,7 +18,7 @@ _MOST_CLASSES_SHOWN = 10
 
 def run(values: flags.FlagValues) -> None:
     require(values, "run_dir", "data", "output")
-    about_export(Path(values.run_dir).expanduser())
+    about_export(local_path(values.run_dir))
     load_tensorflow()
     result = tfcore.predict(values.run_dir, values.data, values.output, **given(values, ("threshold", *SPELLING)))
     for warning in result.warnings:

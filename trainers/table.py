@@ -1,11 +1,11 @@
 """`tfcore table`: trains a classifier on a table, and keeps the run and its report."""
 
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 import tfcore
+from tfcore.files import local_path
 from tfcore.quality.decision import Decision
 from tfcore.tables.data import BUNDLED, TEST_SHARE, Table
 from tfcore.tables.presets import PRESETS
@@ -36,7 +36,7 @@ def load(values: flags.FlagValues) -> tuple[Table, Decision, dict[str, Any], Any
     decision, table = Decision(**rule), tfcore.load_table(**arguments)
     strategy = start_devices(values, small_nets=True).strategy
     files = {name: arguments[name] for name in ("data", "test_data") if arguments.get(name, BUNDLED) != BUNDLED}
-    paths = {name: Path(file).expanduser().resolve() for name, file in files.items()}
+    paths = {name: local_path(file).resolve() for name, file in files.items()}
     return table, decision, arguments | paths | {"relabel": values.relabel} | rule, strategy
 
 

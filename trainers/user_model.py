@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfcore.errors import InputError, first_line
+from tfcore.files import local_path
 
 _MODULE = "tfcore_user_model"
 
@@ -17,7 +18,7 @@ def locate(flag: str) -> tuple[Path, str]:
     file, _, name = flag.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise InputError(f"--model={flag} is not of the form FILE.py:NAME, such as net.py:ConvNet.")
-    path = Path(file).expanduser().resolve()
+    path = local_path(file).resolve()
     if not path.is_file():
         raise InputError(f"--model names {file}, which does not exist.")
     return path, name

@@ -21,20 +21,28 @@ def model_for(work):
     return model
 
 
-def trainer_for(work, metrics=None):
+def under_tf_function(model, part):
+    """The same model, as if `__call__` had the decorator: that of the "model", or that of its last hidden "layer"."""
+    module = model if part == "model" else model.layers[-2]
+    module.__class__ = type("Decorated", (type(module),), {"__call__": tf.function(type(module).__call__)})
+    return model
+
+
+def trainer_for(work, metrics=None, decorated=None):
     optimizer = {
         "sgd": tfcore.sgd(work.rate),
         "momentum": tfcore.momentum(work.rate, MOMENTUM),
         "adam": tfcore.adam(work.rate, epsilon=ADAM_EPSILON),
     }[work.optimizer]
     encode = (lambda pixels: tf.cast(pixels, tf.float32) * (1 / 255)) if work.is_pixels else None
-    return tfcore.Trainer(lambda: model_for(work), optimizer, encode=encode, metrics=metrics)
+    model = under_tf_function(model_for(work), decorated) if decorated else model_for(work)
+    return tfcore.Trainer(model, optimizer, encode=encode, metrics=metrics)
 
 
-def trainer(work, bare_with=None):
+def trainer(work, bare_with=None, decorated=None):
     if bare_with is not None:
         return bare_loop(work, bare_with)
-    own = trainer_for(work)
+    own = trainer_for(work, decorated=decorated)
     data = batches(work) if work.is_streamed else tfcore.Rows(*work.rows)
 
     def train(epochs):

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from .labels import as_columns, by_class, check_classes, class_column, class_ids, first_largest
 from .metrics import Metric
-from .ranking import Curves, binned_auc, counts_at_thresholds, exact_auc
+from .ranking import Curves, Side, binned_auc, counts_at_thresholds, exact_auc
 from .sums import tally
 
 _MANTISSA_BITS = 23
@@ -20,36 +20,40 @@ _INFINITY = 0x7F800000
 def auc(from_logits: bool = True) -> Metric:
     """AUC of the second class for one or two outputs, else the mean over classes of one against the rest.
 
+    Each pair of rows counts with the product of their example weights.
     A class without both positive and negative rows is left out of the mean; with none left the AUC is NaN.
     """
 
-    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def sums(
+        labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor, weights: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         scores = _log_odds(tf.cast(outputs, tf.float32), from_logits)
         curves = scores.shape[0]
         bins, size = _bins(scores)
         histograms = 2 * class_column(curves) + tf.cast(_is_positive(labels, outputs), tf.int32)
         # The histograms are summed flat, which keeps XLA's update in place. An empty tensor carries their shape.
-        return tally(histograms * size + bins, counted, curves * 2 * size), tf.zeros([0, curves, 2, size])
+        return tally(histograms * size + bins, counted, curves * 2 * size, weights), tf.zeros([0, curves, 2, size])
 
     def finish(totals: tuple[np.ndarray, np.ndarray]) -> dict[str, Any]:
         histograms = totals[0].reshape(totals[1].shape[1:])
         values, bounds = binned_auc(histograms[:, 1], histograms[:, 0])
         return _figures(values, bounds, has_nan=histograms[..., -1].any())
 
-    def exact(labels: np.ndarray, outputs: np.ndarray) -> dict[str, Any]:
+    def exact(labels: np.ndarray, outputs: np.ndarray, weights: Any) -> dict[str, Any]:
+        weights = weights if len(weights) else None
         with tf.device("CPU"):
             scores = np.asarray(_log_odds(tf.constant(outputs.astype(np.float64)), from_logits))
             is_positive = np.asarray(_is_positive(tf.constant(labels), tf.constant(outputs[:1])))
         if len(scores) > 1:
             # TensorFlow's exp and log differ in the last bit by position in the array, which would break ties.
             scores = scores.round(12)
-        sides = [(np.sort(s[p]), np.sort(s[~p])) for s, p in zip(scores, is_positive, strict=True)]
+        sides = [(Side.of(s, weights, p), Side.of(s, weights, ~p)) for s, p in zip(scores, is_positive, strict=True)]
         values = np.array([exact_auc(*pair) for pair in sides])
         counts = np.array([[counts_at_thresholds(side) for side in pair] for pair in sides])
         figures = _figures(values, np.zeros_like(values), has_nan=np.isnan(scores).any())
         return figures | {"_curves": Curves(counts[:, 0], counts[:, 1])}
 
-    return Metric(sums, finish, check_classes, exact, can_wait=True)
+    return Metric(sums, finish, check_classes, exact, is_built_in=True, takes_logits=from_logits)
 
 
 def _figures(values: np.ndarray, bounds: np.ndarray, has_nan: Any) -> dict[str, Any]:
@@ -78,6 +82,8 @@ def _log_odds(outputs: tf.Tensor, from_logits: bool) -> tf.Tensor:
     is_top = tf.equal(first_largest(outputs), class_column(width))
     others = tf.where(is_top, tf.constant(-np.inf, values.dtype), values)
     top, second = (tf.reduce_max(each, axis=0) for each in (values, others))
+    # Where all the other classes are ruled out with -inf, the difference would be NaN.
+    second = tf.where(tf.equal(second, -np.inf), tf.constant(values.dtype.min, values.dtype), second)
     shares = tf.exp(others - second)
     total = tf.reduce_sum(shares, axis=0)
     rest = tf.where(is_top, total, 1 + (total - shares) * tf.exp(second - top))

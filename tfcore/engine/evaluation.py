@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, require_whole
 from .devices import Devices
-from .graphs import has_effects, nodes, trace
+from .graphs import has_effects, largest_tensor, nodes, trace
 from .objective import Objective, misfit
 from .rows import Batch, Rows
 from .shares import spread_outputs
 from .sums import add_on_device, add_on_host
-from .variables import state_kept
+from .variables import named_variables, state_kept
 
 _USUAL_ROWS, _MOST_INPUTS_PER_BATCH = 512, 2**19
 # A narrow model gets more rows, up to this many values in a layer, because each op takes a while to start.
@@ -22,26 +22,43 @@ _MOST_ROWS, _VALUES_PER_LAYER = 4096, 2**18
 # A call ends, and its float32 sums move to the host, after this many batches or output values.
 _MOST_BATCHES_PER_CALL, _MOST_OUTPUTS_PER_CALL = 128, 2**24
 _MOST_KEPT_OUTPUTS = 2**26
+# The largest tensor of a model that must see all the rows at once.
+_MAX_VALUES_AT_ONCE = 2**28
+MIXES_ROWS = "Outside training, a row's output, loss or metric depends on the other rows of its batch"
+_BATCH_FIX = "use stored statistics when `training` is False, or pass batch_size"
+
+
+class Cut(NamedTuple):
+    """How rows are cut into batches. One that `keeps_whole` is neither padded nor spread over replicas."""
+
+    batch_size: int
+    keeps_whole: bool = False
+    is_all: bool = False
 
 
 class Evaluation:
     """Runs as a plain graph: large forward batches gain too little from XLA to repay the compilation.
 
-    It takes rows in `pieces`: a list of one, or all that a dataset gives.
+    It takes rows in `pieces`: a list of one, or all that a dataset gives. Where `mixes_rows` says that a row's
+    result depends on its batch, as with batch statistics, no batch is padded, and by default there is only one.
     """
 
-    def __init__(self, objective: Objective, devices: Devices, lanes: int, eager: bool) -> None:
+    def __init__(
+        self, objective: Objective, devices: Devices, lanes: int, eager: bool, mixes_rows: Callable[[Rows], bool]
+    ) -> None:
+        self._mixes_rows = mixes_rows
         self._objective, self._devices, self._lanes, self._eager = objective, devices, lanes, eager
         self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def predict(self, pieces: Iterable[Rows], batch_size: int | None) -> Any:
-        return joined([self._in_row_order(rows, self._pass(rows, batch_size, (), True)[0]) for rows in pieces])
+        cuts = self._with_cuts(pieces, batch_size)
+        return joined([self._in_row_order(rows, self._pass(rows, cut, (), True)[0]) for rows, cut in cuts])
 
     def forward(self, rows: Rows) -> Callable[[Any], Any]:
         """It goes through batches of one size, as a model may rely on knowing that size."""
-        run = _OnOneDevice(self._objective, self._devices, 1, eager=False)._function(
-            rows, _fitting(_USUAL_ROWS, rows), ()
-        )
+        if self._mixes_rows(rows):
+            raise InputError(f"{MIXES_ROWS}; use stored statistics when `training` is False.")
+        run = self._function(rows, _fitting(_USUAL_ROWS, rows), (), is_spread=False, is_traced=True)
         graph = run.graph.as_graph_def()  # type: ignore[attr-defined]
         if any("PyFunc" in node.op for node in nodes(graph)):
             raise InputError("The model calls Python through py_function, which a graph cannot hold.")
@@ -55,27 +72,39 @@ class Evaluation:
     def evaluate(self, pieces: Iterable[Rows], batch_size: int | None) -> Callable[[], dict[str, Any]]:
         """Makes the pass, and returns the function that finishes its figures."""
         objective, totals, kept, room = self._objective, None, list[Any](), _MOST_KEPT_OUTPUTS
-        for rows in pieces:
+        for rows, cut in self._with_cuts(pieces, batch_size):
             sample = objective.sample_outputs(rows)
-            objective.check_labels(rows, sample)
             room -= self._scored_rows(rows) * values_per_row(sample)
             exact = tuple(name for name, metric in objective.metrics.items() if room >= 0 and metric.exact)
             # A dataset may yet outgrow the room, and would then need the sums of its earlier pieces.
-            outputs, sums = self._pass(rows, batch_size, exact if isinstance(pieces, list) else (), bool(exact))
+            outputs, sums = self._pass(rows, cut, exact if isinstance(pieces, list) else (), bool(exact))
             totals, kept = add_on_host(totals, sums), [*kept, self._counted(rows, outputs)] if exact else []
         return lambda: objective.figures(totals, joined(kept) if kept else None)
 
-    def _pass(self, rows: Rows, batch_size: int | None, without: tuple[str, ...], keeps: bool) -> tuple[Any, Any]:
+    def _with_cuts(self, pieces: Iterable[Rows], batch_size: int | None) -> Iterator[tuple[Rows, Cut]]:
+        if batch_size is not None:
+            require_whole("batch_size", batch_size)
+        checked: dict[str, bool] = {}
+        for rows in pieces:
+            if rows.layout not in checked:
+                checked[rows.layout] = self._mixes_rows(rows)
+            if not checked[rows.layout]:
+                yield rows, Cut(batch_size or self._batch_size(rows))
+            elif batch_size or isinstance(pieces, list):
+                yield rows, Cut(batch_size or len(rows), keeps_whole=True, is_all=not batch_size)
+            else:
+                raise InputError(f"{MIXES_ROWS}, so a dataset's order would decide its scores; {_BATCH_FIX}.")
+
+    def _pass(self, rows: Rows, cut: Cut, without: tuple[str, ...], keeps: bool) -> tuple[Any, Any]:
         """The outputs of each call, if it `keeps` them, and the sums of all the metrics but those in `without`."""
-        if batch_size is None:
-            batch_size = self._batch_size(rows)
-        require_whole("batch_size", batch_size)
-        key = (rows.layout, batch_size, without)
-        if key not in self._functions:
-            self._functions[key] = self._function(rows, batch_size, without)
         parts, totals = [], None
         with state_kept(self._objective.model):
-            for arguments in self._calls(rows, batch_size):
+            for size, arguments in self._calls(rows, cut):
+                key = (rows.layout, size, without, cut.keeps_whole, cut.is_all)
+                if key not in self._functions:
+                    self._functions[key] = self._function(
+                        rows, size, without, not cut.keeps_whole, not self._eager, cut.is_all
+                    )
                 try:
                     outputs, sums = self._functions[key](*arguments)
                 except tf.errors.InvalidArgumentError as error:
@@ -91,29 +120,39 @@ class Evaluation:
         return joined(outputs)
 
     def _counted(self, rows: Rows, outputs: list[Any]) -> Any:
-        """The labels and the outputs of the rows that count."""
-        counted = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
-        return tf.nest.map_structure(lambda array: array[counted], (rows.host.labels, joined(outputs)))
+        return counted_rows(rows, np.arange(len(rows)), rows.weights, joined(outputs))
 
     def _batch_size(self, rows: Rows) -> int:
-        widest = max((size for variable in self._objective.model.variables for size in variable.shape), default=1)
+        variables = named_variables(self._objective.model).values()
+        widest = max((size for variable in variables for size in variable.shape), default=1)
         wanted = min(max(_VALUES_PER_LAYER >> (widest - 1).bit_length(), _USUAL_ROWS), _MOST_ROWS)
         return min(_fitting(wanted, rows), 1 << (len(rows) - 1).bit_length())
 
-    def _calls(self, rows: Rows, batch_size: int) -> Iterator[tuple[Any, ...]]:
-        by_outputs = _MOST_OUTPUTS_PER_CALL // (batch_size * values_per_row(self._objective.sample_outputs(rows)))
-        span = batch_size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
+    def _calls(self, rows: Rows, cut: Cut) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """The batch size and the arguments of each call."""
+        size = cut.batch_size
+        by_outputs = _MOST_OUTPUTS_PER_CALL // (size * values_per_row(self._objective.sample_outputs(rows)))
+        span = size if cut.keeps_whole else size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
         for start in range(0, len(rows), span):
             stop = min(start + span, len(rows))
-            if rows.is_large:
-                yield rows.take(slice(start, stop)), tf.constant(np.int64(0)), tf.constant(np.int64(stop - start))
-            else:
-                yield rows.on(self._devices), tf.constant(np.int64(start)), tf.constant(np.int64(stop))
+            data, skipped = (rows.take(slice(start, stop)), start) if rows.is_large else (rows.on(self._devices), 0)
+            bounds = map(tf.constant, np.array([start, stop]) - skipped)
+            yield stop - start if cut.keeps_whole else size, (data, *bounds)
 
-    def _outputs(self, inputs: Any, step: tf.Tensor) -> Any:
-        return spread_outputs(self._objective, self._devices, self._lanes, inputs, step)
+    def _outputs(self, inputs: Any, step: tf.Tensor, is_spread: bool) -> Any:
+        if is_spread:
+            return spread_outputs(self._objective, self._devices, self._lanes, inputs, step)
+        return self._objective.outputs(inputs, False, step)
 
-    def _function(self, rows: Rows, batch_size: int, without: tuple[str, ...]) -> Callable[..., Any]:
+    def _function(
+        self,
+        rows: Rows,
+        batch_size: int,
+        without: tuple[str, ...],
+        is_spread: bool,
+        is_traced: bool,
+        is_all: bool = False,
+    ) -> Callable[..., Any]:
         """One trace serves any number of rows. It sums all the metrics but those named in `without`."""
         objective = self._objective
         has_labels = rows.has_labels  # Not `rows` itself, whose data the cached function would keep alive.
@@ -123,9 +162,9 @@ class Evaluation:
 
         def score(batch: Batch, counted: tf.Tensor, sums: Any, index: tf.Tensor) -> tuple[Any, Any]:
             # Negative steps give an evaluation seeds that training never uses.
-            outputs = self._outputs(batch.inputs, -1 - index)
+            outputs = self._outputs(batch.inputs, -1 - index, is_spread)
             if has_labels:
-                total_loss = objective.total_loss(batch, outputs, counted)
+                total_loss = objective.total_loss(batch, outputs, counted, False)
                 sums = add_on_device(sums, objective.sums(batch, outputs, total_loss, counted, without))
             return tf.nest.flatten(outputs), sums
 
@@ -148,19 +187,24 @@ class Evaluation:
             )
             return tf.nest.pack_sequence_as(sample, [store.concat()[: stop - start] for store in stores]), sums
 
-        if self._eager:
+        if not is_traced:
             score_batch, at_once = score, 1
             return run
         whole = tf.TensorSpec([], tf.int64)
         sums = tf.nest.map_structure(tf.TensorSpec.from_tensor, zeros)
         score_batch = trace(score, rows.host.specs(batch_size), tf.TensorSpec([batch_size], tf.bool), sums, whole)
+        if is_all and largest_tensor(score_batch.graph, batch_size) > _MAX_VALUES_AT_ONCE:
+            raise InputError(f"{MIXES_ROWS}, and {batch_size:,} rows are too many for one batch; {_BATCH_FIX}.")
         at_once = 1 if has_effects(score_batch.graph.as_graph_def()) else 2
         return trace(run, rows.host.specs(None), whole, whole)
 
 
-class _OnOneDevice(Evaluation):
-    def _outputs(self, inputs: Any, step: tf.Tensor) -> Any:
-        return self._objective.outputs(inputs, False, step)
+def counted_rows(rows: Rows, places: np.ndarray, weights: np.ndarray | None, outputs: Any) -> tuple[Any, Any, Any]:
+    """The labels, outputs and weights of those rows at `places` that count. The last is () for unweighted rows."""
+    counted = slice(len(places)) if weights is None else np.flatnonzero(weights[places])
+    labels = tf.nest.map_structure(lambda array: array[places[counted]], rows.host.labels)
+    own = weights[places[counted]] if weights is not None and rows.host.is_weighted else ()
+    return labels, tf.nest.map_structure(lambda array: array[counted], outputs), own
 
 
 def _fitting(batch_size: int, rows: Rows) -> int:

@@ -28,6 +28,8 @@ class Block(NamedTuple):
     first: int
     stop: int
     unchecked: Rows | None = None
+    # Whether `order` has the numbers of the rows in the user's own arrays.
+    has_all_rows: bool = False
 
     @property
     def shapes(self) -> str:
@@ -71,7 +73,9 @@ class RowsFeed:
             tensors, order = placed(self.sample.take(order.ravel())), np.arange(order.size).reshape(order.shape)
         else:
             tensors = self.sample.on(self._devices)
-        return Block(tensors, placed(tf.constant(order)), first, first + self.window)
+        return Block(
+            tensors, placed(tf.constant(order)), first, first + self.window, has_all_rows=not self.sample.is_large
+        )
 
 
 def window_for(step_rows: int, step_bytes: int) -> int:

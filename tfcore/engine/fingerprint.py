@@ -1,41 +1,40 @@
-"""Digests of what a traced step computes. They ignore names, comments and ops that do not affect the weights."""
+"""Digests of what traced code computes. They ignore names, comments and ops whose results are not used."""
 
-import functools
 import graphlib
 import hashlib
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from .rewriting import functions_in
 from .variables import copies
 
+# Stored digests are compared only within one version. Raise it with any change to how they are made, or to the ops or
+# initial values of tfcore's own layers, losses and encodings; a test says when.
+VERSION = 2
 _COUNTERS = ("token", "shared_name", "debug_name")
 
 
-@functools.cache
-def toolchain() -> str:
-    """Identifies the code that does the tracing. Digests from different toolchains cannot be compared."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    return _digest([tf.__version__, *sources])
-
-
-def step_digests(traced: Any, variables: Mapping[str, tf.Variable]) -> dict[str, str]:
-    """For a step whose graph marks the model's outputs and the loss with ops named `outputs` and `total_loss`."""
+def digests(traced: Any, variables: Mapping[str, tf.Variable], parts: Mapping[str, Any]) -> dict[str, str]:
+    """A digest for each of the `parts`, which are nests of the concrete function's tensors and ops."""
     graph = traced.graph.as_graph_def()
     names = {id(copy.handle): name for name, variable in variables.items() for copy in copies(variable)}
-    leaves = {node.name: node.name for node in graph.node if node.op == "Placeholder"}
+    leaves = {tensor.op.name: str(index) for index, tensor in enumerate(traced.inputs)}
     for outside, inside in traced.graph.captures:
         if outside.dtype in (tf.resource, tf.variant):
             leaves[inside.op.name] = names.get(id(outside), "resource")
         else:
             leaves[inside.op.name] = _digest([tf.io.serialize_tensor(outside).numpy()])
     functions = {function.signature.name: function for function in graph.library.function}
-    digests = _node_digests(graph.node, leaves, functions)
-    writes = [digests[node.name] for node in graph.node if _writes(node, functions)]
-    return {"model": digests["outputs"], "loss": digests["total_loss"], "update": _digest(sorted(writes))}
+    of_nodes = _node_digests(graph.node, leaves, functions, with_order=False)
+    return {name: _digest(_of(leaf.name, of_nodes) for leaf in tf.nest.flatten(part)) for name, part in parts.items()}
+
+
+def program_digest(function: Any, library: Iterable[Any]) -> str:
+    """Of a whole `FunctionDef`, the order of its stateful ops included. `library` has the functions that it calls."""
+    return _function_digest(function, {called.signature.name: called for called in library})
 
 
 def moments(variables: Iterable[tf.Variable]) -> list[float]:
@@ -44,45 +43,39 @@ def moments(variables: Iterable[tf.Variable]) -> list[float]:
     return [float(np.nan_to_num(moment)) for value in values for moment in (value.sum(), np.square(value).sum())]
 
 
-def _node_digests(nodes: Iterable[Any], leaves: dict[str, str], functions: Mapping[str, Any]) -> dict[str, str]:
+def _function_digest(function: Any, functions: Mapping[str, Any]) -> str:
+    signature = function.signature
+    arguments = {argument.name: f"{index} {argument.type}" for index, argument in enumerate(signature.input_arg)}
+    of_nodes = _node_digests(function.node_def, arguments, functions, with_order=True)
+    results = [_of(function.ret[result.name], of_nodes) for result in signature.output_arg]
+    return _digest([*arguments.values(), *results, *sorted(of_nodes[name] for name in function.control_ret.values())])
+
+
+def _node_digests(
+    nodes: Iterable[Any], leaves: dict[str, str], functions: Mapping[str, Any], with_order: bool
+) -> dict[str, str]:
     by_name = {node.name: node for node in nodes}
-    sources = {
-        name: [source.partition(":") for source in node.input if not source.startswith("^")]
-        for name, node in by_name.items()
-    }
-    digests = dict(leaves)
-    ordering = graphlib.TopologicalSorter({name: [source[0] for source in own] for name, own in sources.items()})
-    for name in ordering.static_order():
-        if name not in digests:
+    needs = {name: [source.lstrip("^").partition(":")[0] for source in node.input] for name, node in by_name.items()}
+    found = dict(leaves)
+    for name in graphlib.TopologicalSorter(needs).static_order():
+        if name not in found:
             node = by_name[name]
             keys = [key for key in sorted(node.attr) if not key.startswith("_") and key not in _COUNTERS]
             attributes = [_attribute(node.attr[key], functions) for key in keys]
-            inputs = [digests[source] + port for source, _, port in sources[name]]
-            digests[name] = _digest([node.op, *attributes, *inputs])
-    return digests
+            inputs = [_of(source, found) for source in node.input if not source.startswith("^")]
+            earlier = sorted(found[source[1:]] for source in node.input if with_order and source.startswith("^"))
+            found[name] = _digest([node.op, *attributes, *inputs, "after", *earlier])
+    return found
 
 
-def _called(attribute: Any, functions: Mapping[str, Any]) -> list[Any]:
-    return [functions[call.name] for call in ([attribute.func] if attribute.HasField("func") else attribute.list.func)]
-
-
-def _writes(node: Any, functions: Mapping[str, Any]) -> bool:
-    called = [function for attribute in node.attr.values() for function in _called(attribute, functions)]
-    inner = (_writes(inner_node, functions) for function in called for inner_node in function.node_def)
-    return node.op.startswith(("Assign", "ResourceScatter")) or any(inner)
+def _of(tensor_name: str, node_digests: Mapping[str, str]) -> str:
+    node, _, port = tensor_name.partition(":")
+    return node_digests[node] + port
 
 
 def _attribute(value: Any, functions: Mapping[str, Any]) -> bytes | str:
-    called = _called(value, functions)
-    if not called:
-        return value.SerializeToString(deterministic=True)
-    parts: list[str] = []
-    for function in called:
-        arguments = {argument.name: str(index) for index, argument in enumerate(function.signature.input_arg)}
-        digests = _node_digests(function.node_def, arguments, functions)
-        results = [function.ret[result.name].partition(":") for result in function.signature.output_arg]
-        parts += [*sorted(digests.values()), *(digests[source] + port for source, _, port in results)]
-    return _digest(parts)
+    called = [_function_digest(functions[call.name], functions) for call in functions_in([value])]
+    return _digest(called) if called else value.SerializeToString(deterministic=True)
 
 
 def _digest(parts: Iterable[bytes | str]) -> str:

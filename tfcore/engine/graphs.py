@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from ..errors import InputError
+from .rewriting import called_graphs
 from .variables import copies
 
 _STATELESS_TWINS = {
@@ -68,6 +69,20 @@ def written_variables(traced: Any, variables: Mapping[str, tf.Variable]) -> dict
         for name, variable in variables.items()
         if any(op.type not in _READS for copy in copies(variable) for op in users.get(id(copy.handle), ()))
     }
+
+
+def writes_in(graph: tf.Graph) -> list[tf.Operation]:
+    """The ops that assign to a variable, or whose branches or loop bodies do."""
+    is_write = ("Assign", "ResourceScatter", "ResourceStridedSliceAssign")
+    return [
+        op for op in graph.get_operations() if op.type.startswith(is_write) or any(map(writes_in, called_graphs(op)))
+    ]
+
+
+def largest_tensor(graph: tf.Graph, rows: int) -> int:
+    """How many values the largest tensor with an axis of `rows`, or of a multiple of that, holds."""
+    shapes = [tensor.shape for op in graph.get_operations() for tensor in op.outputs if tensor.shape.is_fully_defined()]
+    return max((shape.num_elements() for shape in shapes if any(size % rows == 0 for size in shape)), default=1)
 
 
 def computed_apart(tensor: tf.Tensor) -> tf.Tensor:

@@ -3,7 +3,6 @@
 import functools
 import math
 import re
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,8 +12,10 @@ import tensorflow as tf
 from ..errors import InputError, first_line
 from .bursts import Bursts, repeat
 from .devices import Devices
+from .executables import shared
 from .feeds import Block
-from .graphs import reason_to_avoid_xla, trace, written_variables
+from .graphs import reason_to_avoid_xla, trace
+from .merging import Merge
 from .rows import Batch
 from .split import SplitStep
 from .step import Outcome, Step
@@ -32,12 +33,13 @@ class Ending(NamedTuple):
 class Loop:
     """The loop for blocks of one shape. `mode` and `reason` say how it runs and why.
 
-    `traced_step` is the step on a whole batch and one device, whatever the loop makes of it.
+    `traced_step` is the step on a whole batch and one device, whatever the loop makes of it. `merges` is None unless
+    the batch is split, and then says how the model's state is merged.
     """
 
-    def __init__(self, step: Step, devices: Devices, block: Block, mode: str) -> None:
+    def __init__(self, step: Step, devices: Devices, block: Block, mode: str, merges: dict[str, Merge] | None) -> None:
         self._step, self._devices, self._counter, self.zeros = step, devices, step.state.counter, step.zeros
-        self.variables = step.variables
+        self.variables, self._merges = step.variables, merges
         self._batch_size = block.order.shape[1]
         self._batch_specs = block.tensors.specs(self._batch_size)
         self.traced_step = devices.on_first(self._counter, lambda: self._trace_step(may_fail=mode == "eager"))
@@ -77,7 +79,9 @@ class Loop:
         self.function = tf.function(steps, autograph=False, jit_compile=is_xla and not self._devices.is_replicated)
         try:
             with self._devices.holding():
-                self._run = self.function.get_concrete_function(*arguments)
+                self._run = self.traced = self.function.get_concrete_function(*arguments)
+            if is_xla and not self._devices.is_replicated:
+                self._run = shared(self.traced, self._devices.holder)
             if split:
                 split.compile()
             self._call(arguments)
@@ -92,13 +96,9 @@ class Loop:
             self._compile(block)
 
     def _split_step(self) -> SplitStep | None:
-        parts = self._step.method.accumulate
-        if parts == 1 and not self._devices.is_replicated:
+        if self._merges is None:
             return None
-        state = {n: v for n, v in self.variables.items() if n.startswith("model/") and not v.trainable}
-        written = written_variables(self.traced_step, state) if self.traced_step else state
-        self._devices.refuse_unmergeable(written)
-        return SplitStep(self._step, self._devices, parts, written, self.mode)
+        return SplitStep(self._step, self._devices, self._step.method.accumulate, self._merges, self.mode)
 
     def _trace_step(self, may_fail: bool) -> Any:
         whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self.zeros)
@@ -106,9 +106,6 @@ class Loop:
             traced = trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
         except Exception as error:
             # Code that is being debugged may call .numpy() and so be impossible to trace.
-            if isinstance(error, NotImplementedError) and self._devices.is_replicated:
-                fault = traceback.extract_tb(error.__traceback__)[-1].name
-                raise InputError(f"Mirrored variables lack {fault}; use assign or scatter_add in the model.") from error
             if may_fail and not isinstance(error, InputError):
                 return None
             raise

@@ -1,6 +1,7 @@
 """Losses. Each gives one value per example; the Trainer owns the weights, the masks and the mean."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,6 @@ from .labels import (
     is_one_hot,
     output_width,
 )
-from .mistakes import refuse_probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +27,20 @@ class Loss:
     check: LabelCheck | None = None
     # Given the outputs: are they the logits of one class per row, so that accuracy and AUC mean something?
     classifies: Callable[[Any], bool] = lambda outputs: False
+    takes_logits: bool = False
 
     def __call__(self, labels: Any, outputs: Any) -> tf.Tensor:
+        """For a user's loss that builds on this one. It marks its arguments in the graph, so that they get checked."""
+        if tf.is_symbolic_tensor(labels) and tf.is_symbolic_tensor(outputs):
+            labels, outputs = tf.identity_n([labels, outputs], name=f"tfcore_{self.name.partition('(')[0]}")
         return self.per_example(labels, outputs)
+
+
+def wrapped_losses(graph: tf.Graph) -> list[tuple[Loss, tf.Tensor, tf.Tensor]]:
+    """Each built-in loss that the traced code calls, with the labels and the outputs that it passes."""
+    losses = {loss.__name__: loss for loss in (softmax_cross_entropy, sigmoid_cross_entropy, squared_error)}
+    marks = [(re.search(f"tfcore_({'|'.join(losses)})[_0-9]*$", op.name), op) for op in graph.get_operations()]
+    return [(losses[mark[1]](), op.inputs[0], op.inputs[1]) for mark, op in marks if mark and op.type == "IdentityN"]
 
 
 def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
@@ -37,7 +48,6 @@ def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
     require_range("label_smoothing", label_smoothing, below=1)
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        refuse_probabilities(logits)
         classes = logits.shape[1]
         targets = labels if is_one_hot(labels) else tf.one_hot(class_ids(labels, classes), classes)
         targets = tf.cast(targets, logits.dtype)
@@ -53,18 +63,20 @@ def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
             raise InputError("A softmax over one output is always 1; use tfcore.sigmoid_cross_entropy().")
         check_classes(labels, logits)
 
-    return Loss(per_example, f"softmax_cross_entropy({float(label_smoothing)})", check, lambda logits: True)
+    name = f"softmax_cross_entropy({float(label_smoothing)})"
+    return Loss(per_example, name, check, lambda logits: True, takes_logits=True)
 
 
 def sigmoid_cross_entropy() -> Loss:
     """For one logit per row and labels from 0 to 1. Several logits are separate yes/no questions, averaged."""
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        refuse_probabilities(logits)
         targets = tf.cast(as_columns(labels), logits.dtype)
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, as_columns(logits)), axis=1)
 
-    return Loss(per_example, "sigmoid_cross_entropy", check_shares, lambda logits: output_width(logits) == 1)
+    return Loss(
+        per_example, "sigmoid_cross_entropy", check_shares, lambda logits: output_width(logits) == 1, takes_logits=True
+    )
 
 
 def squared_error() -> Loss:
@@ -81,6 +93,6 @@ def cross_entropy() -> Loss:
     sigmoid, softmax = sigmoid_cross_entropy(), softmax_cross_entropy()
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        return (sigmoid if output_width(logits) == 1 else softmax)(labels, logits)
+        return (sigmoid if output_width(logits) == 1 else softmax).per_example(labels, logits)
 
-    return Loss(per_example, "cross_entropy", check_classes, lambda logits: True)
+    return Loss(per_example, "cross_entropy", check_classes, lambda logits: True, takes_logits=True)

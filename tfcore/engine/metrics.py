@@ -1,6 +1,7 @@
 """What a metric is, and those that count answers."""
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, require_callable
-from .labels import LabelCheck, as_columns, check_classes, class_ids, first_largest
+from .graphs import computed_apart
+from .labels import LabelCheck, as_columns, by_class, check_classes, class_ids, first_largest
 from .sums import count, tally
 
 
@@ -18,17 +20,26 @@ class Metric:
     """Sums of a fixed shape, and a function that finishes them.
 
     `sums(labels, outputs, counted)` runs in the graph on each batch and returns a tensor, or a dict or tuple of them.
-    It must leave out the rows where the bool vector `counted` is false. `finish(totals)` gets the totals as NumPy
-    values and returns the figure, or a dict of figures whose keys are appended to the metric's name.
+    It must leave out the rows where the bool vector `counted` is false. If it also names `weights`, it gets the
+    example weights, float32 `[batch]`. `finish(totals)` gets the totals as NumPy values and returns the figure, or a
+    dict of figures whose keys are appended to the metric's name.
     """
 
-    sums: Callable[[Any, Any, tf.Tensor], Any]
+    sums: Callable[..., Any]
     finish: Callable[[Any], Any]
     check: LabelCheck | None = None
-    # Stands in for `finish` in an evaluation that can keep the labels and outputs of all the counted rows.
-    exact: Callable[[Any, Any], Any] | None = None
-    # Its sums are whole and each row adds its own, so several steps' rows may be counted together.
-    can_wait: bool = False
+    # Stands in for `finish` in an evaluation that can keep the labels, outputs and weights of all the counted rows.
+    exact: Callable[[Any, Any, Any], Any] | None = None
+    # Without weights its sums are whole, and each row adds its own, so several steps' rows may be counted together.
+    is_built_in: bool = False
+    takes_logits: bool = False
+
+    def batch_sums(self, labels: Any, outputs: Any, counted: tf.Tensor, weights: tf.Tensor | None) -> Any:
+        """`weights` is None if the data has none. A `sums` that has no default for them then gets ones."""
+        parameter = inspect.signature(self.sums).parameters.get("weights")
+        if parameter is None or (weights is None and parameter.default is not parameter.empty):
+            return self.sums(labels, outputs, counted)
+        return self.sums(labels, outputs, counted, weights=tf.cast(counted, tf.float32) if weights is None else weights)
 
 
 def one_per_row(values: Any, rows: int, source: str) -> tf.Tensor:
@@ -48,11 +59,13 @@ def ratio(totals: tuple[Any, Any]) -> float:
 
 
 def mean(per_example: Callable[[Any, Any], tf.Tensor]) -> Metric:
-    """The mean over rows of `per_example(labels, outputs)`. Bools and integers are summed exactly."""
+    """The weighted mean of `per_example(labels, outputs)`. Without weights, bools and integers are summed exactly."""
     require_callable("A metric", per_example, "labels", "outputs")
 
-    def sums(labels: Any, outputs: Any, counted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def sums(labels: Any, outputs: Any, counted: tf.Tensor, weights: tf.Tensor | None = None) -> tuple[tf.Tensor, ...]:
         values = one_per_row(per_example(labels, outputs), counted.shape[0], "A metric")
+        if weights is not None:
+            return tf.reduce_sum(tf.where(counted, tf.cast(values, tf.float32) * weights, 0)), tf.reduce_sum(weights)
         values = tf.cast(values, tf.float32 if values.dtype.is_floating else tf.int64)
         return tf.reduce_sum(tf.where(counted, values, 0)), count(counted)
 
@@ -60,23 +73,35 @@ def mean(per_example: Callable[[Any, Any], tf.Tensor]) -> Metric:
 
 
 def accuracy(from_logits: bool = True) -> Metric:
-    """The share of rows whose largest output is the label's. A single output says yes above probability 0.5."""
+    """The weighted share of rows whose largest output is the label's. A single output says yes above probability 0.5.
+
+    A row with NaN among its outputs is wrong.
+    """
 
     def is_right(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
-        return tf.equal(*_truths_and_answers(labels, outputs, from_logits))
+        return tf.equal(*_truths_and_answers(labels, outputs, from_logits)) & _has_answer(outputs)
 
-    return dataclasses.replace(mean(is_right), check=check_classes, can_wait=True)
+    return dataclasses.replace(mean(is_right), check=check_classes, is_built_in=True, takes_logits=from_logits)
 
 
 def confusion(from_logits: bool = True) -> Metric:
-    """Counts of rows, `[true class, answered class]`."""
+    """Counts of rows, or their total weights, `[true class, answered class]`. Rows with NaN outputs are left out."""
 
-    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
+    def sums(labels: tf.Tensor, outputs: tf.Tensor, counted: tf.Tensor, weights: tf.Tensor | None = None) -> tf.Tensor:
         classes = max(2, as_columns(outputs).shape[1])
         truths, answers = _truths_and_answers(labels, outputs, from_logits)
-        return tally(truths * classes + answers, counted, classes**2)
+        cells = tally(truths * classes + answers, counted & _has_answer(outputs), classes**2, weights)
+        # Added to a large float32 total one row at a time, weights would lose digits.
+        return cells if weights is None else computed_apart(cells)
 
-    return Metric(sums, lambda counts: counts.reshape(math.isqrt(counts.size), -1).copy(), check_classes, can_wait=True)
+    def finish(cells: np.ndarray) -> np.ndarray:
+        return cells.reshape(math.isqrt(cells.size), -1).copy()
+
+    return Metric(sums, finish, check_classes, is_built_in=True, takes_logits=from_logits)
+
+
+def _has_answer(outputs: tf.Tensor) -> tf.Tensor:
+    return ~tf.reduce_any(tf.math.is_nan(tf.cast(by_class(outputs), tf.float32)), axis=0)
 
 
 def _truths_and_answers(labels: tf.Tensor, outputs: tf.Tensor, from_logits: bool) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,6 +1,5 @@
 """A model with its loss and metrics: what training and evaluation both compute on a batch."""
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -8,14 +7,16 @@ import tensorflow as tf
 
 from ..errors import InputError, first_line
 from . import sums
+from .arguments import model_options, option_values, options_taken
 from .auc import auc
 from .losses import Loss
 from .metrics import Metric, accuracy, mean, one_per_row, ratio
-from .mistakes import refuse_broadcast
 from .rows import Batch, Rows
+from .trainable import Trained, refuse_keras_losses, trained_variables
 from .variables import state_kept
 
 _RESERVED = ("loss", "rows", "step", "learning_rate", "gradient_norm", "steps_per_second")
+TRIAL_ROWS = 3
 
 
 class Objective:
@@ -32,48 +33,90 @@ class Objective:
         self.model, self.loss, self._encode, self.seed = model, loss, encode, seed
         self._has_default_metrics = metrics is None
         self.metrics = {name: m if isinstance(m, Metric) else mean(m) for name, m in (metrics or {}).items()}
-        self._options = options_taken(model)
+        self._model_options = model_options(model)
+        self._encode_options = options_taken("encode", encode, "inputs") if encode else []
+        self._loss_options = options_taken("The loss", loss.per_example, "labels", "outputs", seed=False)
         self.forget_trials()
 
     def forget_trials(self) -> None:
         self._sample_outputs: dict[str, Any] = {}
         self._zero_sums: dict[str, Any] = {}
+        # A valid label of each type and shape, which takes the place of any on a row of weight 0.
+        self._spare_labels: dict[str, Any] = {}
+
+    def user_code(self) -> list[Any]:
+        return [self.model, self._encode, self.loss.per_example, *(metric.sums for metric in self.metrics.values())]
+
+    def trained_variables(self) -> dict[str, Trained]:
+        return trained_variables(self.model)
+
+    def seed_of(self, step: Any) -> tf.Tensor:
+        return tf.stack([tf.constant(self.seed, tf.int64), tf.cast(step, tf.int64)])
 
     def outputs(self, inputs: Any, training: bool, step: Any) -> Any:
         """The model's outputs. Its seed is `[the run's seed, step]`."""
         with tf.name_scope("model"):
-            seed = tf.stack([tf.constant(self.seed, tf.int64), tf.cast(step, tf.int64)])
-            options = {"training": training, "is_training": training, "seed": seed}
-            inputs = self._encode(inputs) if self._encode else inputs
-            return self.model(inputs, **{name: options[name] for name in self._options})
+            return self.call_model(inputs, training, self.seed_of(step))
 
-    def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None = None) -> tf.Tensor:
+    def call_model(self, inputs: Any, training: bool, seed: tf.Tensor) -> Any:
+        return self.model(self.encoded(inputs, training, seed), **option_values(self._model_options, training, seed))
+
+    def encoded(self, inputs: Any, training: bool, seed: tf.Tensor) -> Any:
+        if "seed" in self._encode_options:
+            # No run's own seed is negative, so the model never draws the same numbers.
+            seed = tf.stack([-1 - seed[0], seed[1]])
+        return self._encode(inputs, **option_values(self._encode_options, training, seed)) if self._encode else inputs
+
+    def call_loss(self, labels: Any, outputs: Any, training: bool) -> tf.Tensor:
+        losses = self.loss.per_example(labels, outputs, **option_values(self._loss_options, training))
+        return one_per_row(losses, tf.nest.flatten(labels)[0].shape[0], "The loss")
+
+    def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None, training: bool) -> tf.Tensor:
         """The sum of the weighted per-example losses, over the `counted` rows if those are given."""
-        return tf.reduce_sum(self.losses(batch, outputs, counted))
+        return tf.reduce_sum(self.losses(batch, outputs, counted, training))
 
-    def losses(self, batch: Batch, outputs: Any, counted: tf.Tensor | None) -> tf.Tensor:
+    def losses(self, batch: Batch, outputs: Any, counted: tf.Tensor | None, training: bool) -> tf.Tensor:
         with tf.name_scope("loss"):
-            losses = one_per_row(self.loss(batch.labels, outputs), batch.size, "The loss")
-            losses = tf.cast(losses, tf.float32)
-            if tf.is_tensor(batch.weights):
-                losses = tf.math.multiply_no_nan(losses, batch.weights)
+            losses = tf.cast(self.call_loss(self.labels(batch), outputs, training), tf.float32)
+            if tf.is_tensor(weights := self.own_weights(batch)):
+                losses = tf.math.multiply_no_nan(losses, tf.cast(weights, tf.float32))
             return losses if counted is None else tf.where(counted, losses, 0.0)
 
+    def labels(self, batch: Batch) -> Any:
+        """With a valid one on each row of weight 0, so that no loss or metric meets a marker such as -100 or NaN."""
+        # With a column of weights for each fold, no member gets a row that it weights 0.
+        if not tf.is_tensor(batch.weights) or batch.weights.shape.rank > 1:
+            return batch.labels
+        counted, spare = tf.cast(batch.weights, tf.bool), self._spare_labels[_label_layout(batch)]
+        return tf.nest.map_structure(
+            lambda own, valid: tf.where(tf.reshape(counted, [-1] + [1] * (own.shape.rank - 1)), own, valid),
+            batch.labels,
+            spare,
+        )
+
+    def own_weights(self, batch: Batch) -> Any:
+        return batch.weights
+
     def weights(self, batch: Batch, counted: tf.Tensor | None) -> tf.Tensor:
-        counted = tf.ones([batch.size], tf.bool) if counted is None else counted
-        return tf.cast(counted, tf.float32) * (batch.weights if tf.is_tensor(batch.weights) else 1.0)
+        """float32 `[batch]`, with 0 for the rows that are not `counted`."""
+        counted, own = tf.ones([batch.size], tf.bool) if counted is None else counted, self.own_weights(batch)
+        return tf.cast(counted, tf.float32) * (tf.cast(own, tf.float32) if tf.is_tensor(own) else 1.0)
 
     def sums(
         self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
     ) -> Any:
         weights = self.weights(batch, counted)
-        counted = weights > 0
-        own = {name: m.sums(batch.labels, outputs, counted) for name, m in self.metrics.items() if name not in without}
-        refuse_broadcast(batch.labels, outputs)
-        return {"loss": (total_loss, tf.reduce_sum(weights)), "rows": sums.count(counted), **own}
+        own = self.metric_sums(self.labels(batch), outputs, weights, batch.is_weighted, without)
+        return {"loss": (total_loss, tf.reduce_sum(weights)), "rows": sums.count(weights > 0), **own}
 
-    def figures(self, totals: Any, kept: tuple[Any, Any] | None = None) -> dict[str, Any]:
-        """Finishes the metrics. `kept` is the labels and outputs of every counted row, if they are at hand."""
+    def metric_sums(
+        self, labels: Any, outputs: Any, weights: tf.Tensor, is_weighted: bool, without: Collection[str]
+    ) -> dict[str, Any]:
+        arguments = labels, outputs, weights > 0, weights if is_weighted else None
+        return {name: metric.batch_sums(*arguments) for name, metric in self.metrics.items() if name not in without}
+
+    def figures(self, totals: Any, kept: tuple[Any, Any, Any] | None = None) -> dict[str, Any]:
+        """Finishes the metrics. `kept` is the labels, outputs and weights of every counted row, if they are at hand."""
         figures = {"rows": totals["rows"], "loss": ratio(totals["loss"])}
         for name, metric in self.metrics.items():
             value = metric.exact(*kept) if kept and metric.exact else metric.finish(totals[name])
@@ -93,19 +136,20 @@ class Objective:
     def try_out(self, rows: Rows) -> None:
         """Runs everything once, eagerly, on a few rows.
 
-        That makes any variables that the model creates on its first call, shows the shapes of its outputs and sums,
-        and catches an embedding index out of range, which XLA would silently clamp.
+        That makes any variables that the model creates on its first call, and shows the shapes of its outputs and sums.
         """
         batch = self.trial_batch(rows)
         try:
             with state_kept(self.model):
                 outputs = self.outputs(batch.inputs, False, -1)
             _check_outputs(outputs, batch.size)
+            refuse_keras_losses(self.model)
             if rows.has_labels:
                 if self._has_default_metrics and self.loss.classifies(outputs):
                     self.metrics = {"accuracy": accuracy(), "auc": auc()}
                 self.check_labels(rows, outputs)
-                sample = self.sums(batch, outputs, self.total_loss(batch, outputs))
+                self._spare_labels[_label_layout(batch)] = batch.take([0]).labels
+                sample = self.sums(batch, outputs, self.total_loss(batch, outputs, None, False))
                 self._zero_sums[rows.layout] = sums.zeros_like(sample)
         except tf.errors.InvalidArgumentError as error:
             raise misfit(error) from error
@@ -114,12 +158,12 @@ class Objective:
     def trial_batch(self, rows: Rows) -> Batch:
         if rows.weights is not None and rows.weights.ndim > 1:
             raise InputError("The weights must be one number per row; only a MemberTrainer takes columns of them.")
-        return rows.take(rows.extreme_rows())
+        return rows.take_checked(rows.spread(TRIAL_ROWS))
 
     def check_labels(self, rows: Rows, outputs: Any) -> None:
         for check in dict.fromkeys([self.loss.check, *(metric.check for metric in self.metrics.values())]):
-            if check:
-                check(rows.host.labels, outputs)
+            if check and rows.counted.any():
+                check(rows.checked_labels, outputs)
 
 
 def misfit(error: tf.errors.OpError) -> InputError:
@@ -133,13 +177,5 @@ def _check_outputs(outputs: Any, rows: int) -> None:
             raise InputError(f"The model returned {found} for {rows} rows; return tensors with one row per example.")
 
 
-def options_taken(model: tf.Module) -> list[str]:
-    signature = inspect.signature(model.__call__)
-    options = [name for name in ("training", "is_training", "seed") if name in signature.parameters]
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values()):
-        options = list({*options, "training", "seed"})
-    try:
-        signature.bind("inputs", **dict.fromkeys(options))
-    except TypeError as error:
-        raise InputError(f"The model's __call__ may take only the inputs, `training` and `seed` ({error}).") from None
-    return options
+def _label_layout(batch: Batch) -> str:
+    return repr(tf.nest.map_structure(lambda own: (own.dtype, own.shape[1:]), batch.labels))

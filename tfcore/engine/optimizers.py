@@ -1,6 +1,7 @@
 """Optimizers. Each says which way to move one variable; the rate, weight decay and clipping are common to all."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -40,10 +41,17 @@ class Optimizer:
         if self.clip_norm is not None:
             require_range("clip_norm", self.clip_norm, zero=False)
 
-    @property
+    @functools.cached_property
     def schedule(self) -> Schedule:
         rate = self.learning_rate
         return rate if isinstance(rate, Schedule) else Schedule(rate) if callable(rate) else constant(rate)
+
+    def started_at(self, first_step: int) -> "Optimizer":
+        """The same, for slots that were new after `first_step` steps, as Adam's bias correction must know."""
+        direction = self.direction
+        return dataclasses.replace(
+            self, direction=lambda gradient, slots, step: direction(gradient, slots, step - first_step)
+        )
 
     def apply(
         self,
@@ -69,8 +77,6 @@ class Optimizer:
             if decay is not None:
                 direction += decay * variable
             variable.assign_sub(lanes.if_admitted(lanes.spread(rate, variable) * direction, variable), read_value=False)
-            if variable.constraint:
-                variable.assign(variable.constraint(variable.read_value()), read_value=False)
         return rate
 
 

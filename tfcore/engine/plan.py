@@ -23,6 +23,9 @@ class Keeper(Protocol):
 
     def after_training(self) -> None: ...
 
+    def had_reached(self, steps: int) -> bool:
+        """Whether a resumed run had finished training to this total before."""
+
 
 @dataclasses.dataclass
 class Plan:

@@ -1,35 +1,44 @@
 """bfloat16 for a model that was written in float32."""
 
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from .graphs import trace
+from .rewriting import ancestors, called_graphs, copy_op, inlined, replay
+
 PRECISIONS = ("float32", "bfloat16")
+_PRODUCTS = ("MatMul", "BatchMatMul", "Einsum", "Conv", "DepthwiseConv")
 
 
-class Lowering:
-    """Only matrix products and convolutions change. They take and give float32, so no model's code has to."""
+def in_bfloat16(function: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """`function()`, with its matrix products and convolutions computed in bfloat16. They take and give float32.
 
-    def __init__(self) -> None:
-        self._originals: dict[tf.Operation, tf.Tensor] = {}
+    Its last result is the model's outputs. The products that make those stay float32, as logits of 8 bits would tie.
+    It works on a copy of the finished graph, so the traces that a user's `tf.function` keeps are never changed.
+    """
+    traced = inlined(trace(function))
+    outputs = tf.nest.flatten(traced.structured_outputs[-1])
+    kept = set(ancestors((tensor.op for tensor in outputs), stops=_holds_product))
 
-    def lowered(self, op: tf.Operation) -> tf.Tensor | None:
-        if "T" not in op.node_def.attr:
+    def lowered(op: tf.Operation, inputs: list[tf.Tensor]) -> list[tf.Tensor] | None:
+        if op in kept:
+            return copy_op(op, inputs)
+        if not _is_product(op):
             return None
-        inputs = [tf.cast(tensor, tf.bfloat16) if tensor.dtype == tf.float32 else tensor for tensor in op.inputs]
-        attributes = {**op.node_def.attr, "T": tf.compat.v1.AttrValue(type=tf.bfloat16.as_datatype_enum)}
-        product = op.graph.create_op(op.type, inputs, attrs=attributes).outputs[0]
-        result = tf.identity(tf.cast(product, tf.float32))
-        self._originals[result.op] = op.outputs[0]
-        return result
+        inputs = [tf.cast(tensor, tf.bfloat16) if tensor.dtype == tf.float32 else tensor for tensor in inputs]
+        [product] = copy_op(op, inputs, T=tf.compat.v1.AttrValue(type=tf.bfloat16.as_datatype_enum))
+        return [tf.cast(product, tf.float32)]
 
-    def restore_last(self, outputs: Any) -> None:
-        """Gives the products that make `outputs` their float32 back. Logits of 8 bits would tie and blur the loss."""
-        waiting, seen = [tensor.op for tensor in tf.nest.flatten(outputs) if self._originals], set()
-        while waiting:
-            op = waiting.pop()
-            if op in self._originals:
-                op._update_input(0, self._originals[op])
-            elif op not in seen:
-                seen.add(op)
-                waiting += [tensor.op for tensor in op.inputs]
+    return replay(traced, rule=lowered)
+
+
+def _is_product(op: tf.Operation) -> bool:
+    return op.type.startswith(_PRODUCTS) and "T" in op.node_def.attr and op.outputs[0].dtype == tf.float32
+
+
+def _holds_product(op: tf.Operation) -> bool:
+    return _is_product(op) or any(
+        _holds_product(inner) for body in called_graphs(op) for inner in body.get_operations()
+    )

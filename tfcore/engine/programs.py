@@ -1,21 +1,27 @@
-"""The traced loops and evaluations of one Trainer, kept for as long as the model stays as it was traced."""
+"""The traced loops and evaluations of one Trainer, kept for as long as the user's code would trace the same."""
 
 import contextlib
+import functools
+import traceback
 from collections.abc import Iterator
-
-import numpy as np
 
 from ..errors import InputError
 from .devices import Devices
 from .evaluation import Evaluation
 from .feeds import Block
+from .graphs import written_variables
+from .independence import mixes_rows
+from .inspection import ROWS, Inspection, run_user_code
 from .loop import Loop
+from .merging import Merge, merge_rule
 from .objective import Objective
+from .row_checks import RowChecks
 from .rows import Rows
+from .snapshot import Snapshot
 from .state import State
 from .step import Method, Step
 from .streams import located
-from .variables import attributes, seeded
+from .variables import named_variables, seeded
 
 _MOST_SHAPES = 64
 
@@ -30,24 +36,28 @@ class Programs:
         mode: str,
         evaluation: type[Evaluation],
     ) -> None:
-        self._objective, self._method, self._devices = objective, method, devices
+        self._objective, self._devices = objective, devices
         self._state, self._mode, self._make_evaluation = state, mode, evaluation
         # Whether the model's next call may make variables, and so must be seeded.
         self.makes_variables = True
+        # A few rows of each layout that has been tried.
+        self._samples: dict[str, Rows] = {}
+        self.use(method)
+
+    def use(self, method: Method) -> None:
+        self._method = method
         self._forget()
+        self._values, self._variables = self._snapshot(), self._variable_ids()
 
     def holds(self, loop: Loop) -> bool:
-        """Whether `loop` is still of the model as it is."""
-        return not self._are_stale() and loop in self._loops.values()
-
-    def _are_stale(self) -> bool:
-        """A trace holds on to the layers and the Python values that it saw, such as a flag that freezes a layer."""
-        return self._mode != "eager" and attributes(self._objective.model) != self._traced_attributes
+        """Whether `loop` is still of the user's code as it is."""
+        self._refresh()
+        return loop in self._loops.values()
 
     def loop(self, sample: Rows, block: Block) -> Loop:
         """For blocks shaped like this one, of rows like `sample`."""
         with self._current():
-            self._try_out(sample)
+            self._check(sample, training=True)
             if block.shapes not in self._loops or self._mode == "eager":
                 self._loops[block.shapes] = self._make_loop(sample, block, self._mode)
             self._other_shapes = 0
@@ -57,66 +67,152 @@ class Programs:
         """Checks the block's rows. A batch of another shape than the first, such as a short one, has its own loop."""
         rows = block.unchecked
         assert rows is not None
-        with located(batches_before):
-            self._check(rows)
-        if block.shapes not in self._loops:
-            self._other_shapes += 1
-            if self._other_shapes > _MOST_SHAPES:
-                raise InputError(f"The dataset's batches have over {_MOST_SHAPES} shapes; pad them to fewer.")
-            # Few steps have such a shape, and they would not repay a compilation.
-            mode = "graph" if self._mode == "auto" and not self._devices.is_tpu else self._mode
-            with self._current():
+        is_new = block.shapes not in self._loops
+        with self._current() if is_new else contextlib.nullcontext():
+            with located(batches_before):
+                self._check(rows, training=True)
+            if is_new:
+                self._other_shapes += 1
+                if self._other_shapes > _MOST_SHAPES:
+                    raise InputError(f"The dataset's batches have over {_MOST_SHAPES} shapes; pad them to fewer.")
+                # Few steps have such a shape, and they would not repay a compilation.
+                mode = "graph" if self._mode == "auto" and not self._devices.is_tpu else self._mode
                 self._loops[block.shapes] = self._make_loop(rows, block, mode)
         return self._loops[block.shapes]
 
     @contextlib.contextmanager
     def evaluation(self, sample: Rows) -> Iterator[Evaluation]:
         with self._current():
-            self.tried(sample)
+            self.checked(sample)
             self._state.finish_restoring()
             with self._devices.workers.watched(), self._devices.holding():
                 yield self._evaluation
 
-    def tried(self, rows: Rows) -> Rows:
-        if not self._objective.has_tried(rows):
-            self._try_out(rows)
+    def checked(self, rows: Rows) -> Rows:
+        """For an evaluation."""
+        self._check(rows, training=False)
         return rows
+
+    def digests(self, layout: str) -> dict[str, str]:
+        """Of the user's code as it is now, on training rows of that layout. Empty if it cannot be traced."""
+        with self._current():
+            inspection = self._inspection(self._samples[layout], training=True)
+            return inspection.digests(self._state.variables()) if inspection else {}
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:
-        if self._are_stale():
-            self._forget()
+        self._refresh()
         yield
         # Taken again, because a model may count its own calls.
-        self._traced_attributes = attributes(self._objective.model)
+        self._remember_values()
+
+    def _refresh(self) -> None:
+        """A trace holds on to the Python values that it saw. A change to one costs a compilation only if it matters."""
+        if (now := self._snapshot()) == self._values:
+            return
+        now.clear_tf_functions()
+        is_same = self._variable_ids() == self._variables and all(
+            old and old.is_same(self._inspect(self._tried(self._samples[layout]), training))
+            for (layout, training), old in self._inspections.items()
+        )
+        if not is_same:
+            self._forget()
+        self._remember_values()
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(*self._objective.user_code(), self._method.optimizer.schedule.rate)
+
+    def _remember_values(self) -> None:
+        if (now := self._snapshot()) != self._values:
+            self._values, self._variables = now, self._variable_ids()
+
+    def _variable_ids(self) -> tuple[dict[str, int], list[str]]:
+        model = self._objective.model
+        return {name: id(own) for name, own in named_variables(model).items()}, list(
+            self._objective.trained_variables()
+        )
 
     def _forget(self) -> None:
         self._loops: dict[str, Loop] = {}
-        self._tried_bounds: dict[str, np.ndarray] = {}
+        # By layout, and whether they are for training.
+        self._inspections: dict[tuple[str, bool], Inspection | None] = {}
+        self._row_checks: dict[tuple[str, bool], RowChecks] = {}
+        self._mixing: dict[str, bool] = {}
         self._other_shapes = 0
-        lanes = self._state.lanes.size
-        self._evaluation = self._make_evaluation(self._objective, self._devices, lanes, eager=self._mode == "eager")
+        lanes, eager = self._state.lanes.size, self._mode == "eager"
+        self._evaluation = self._make_evaluation(self._objective, self._devices, lanes, eager, self._mixes_rows)
         self._objective.forget_trials()
-        self._traced_attributes = attributes(self._objective.model)
 
     def _make_loop(self, sample: Rows, block: Block, mode: str) -> Loop:
-        zeros = self._objective.zero_sums(sample)
-        step = Step(self._objective, self._method, self._state, zeros, on_cpu=self._devices.kind == "CPU")
+        step = Step(self._objective, self._method, self._state, self._objective.zero_sums(sample))
         self._devices.refuse_misplaced(step.variables)
-        return Loop(step, self._devices, block, mode)
+        is_split = self._method.accumulate > 1 or self._devices.is_replicated
+        return Loop(step, self._devices, block, mode, self._merges(sample) if is_split else None)
 
-    def _check(self, rows: Rows) -> None:
-        """Only rows that go beyond all the earlier ones can hold a new index that is out of range."""
-        tried = self._tried_bounds.get(rows.layout)
-        if tried is None or (rows.bounds > tried).any():
-            with self._current():
-                self._try_out(rows)
-            self._tried_bounds[rows.layout] = rows.bounds if tried is None else np.maximum(tried, rows.bounds)
-        else:
-            self._objective.check_labels(rows, self._objective.sample_outputs(rows))
+    def _merges(self, sample: Rows) -> dict[str, Merge]:
+        state = {n: v for n, v in self._state.variables().items() if n.startswith("model/") and not v.trainable}
+        small = self._inspection(sample, training=True)
+        written = written_variables(small.function, state) if small else state
+        self._devices.refuse_unmergeable(written)
+        large = self._inspect(sample, True, 2 * ROWS) if small and written else None
+        aggregation = self._devices.aggregation
+        return {name: merge_rule(name, own, aggregation(own), small, large) for name, own in written.items()}
 
-    def _try_out(self, rows: Rows) -> None:
+    def _check(self, rows: Rows, training: bool) -> None:
+        objective, key = self._objective, (rows.layout, training)
+        inspection = self._inspection(rows, training)
+        if rows.has_labels:
+            objective.check_labels(rows, objective.sample_outputs(rows))
+        if inspection:
+            if key not in self._row_checks:
+                # An evaluation runs as a plain graph, whose kernels check their own indices.
+                retrace = functools.partial(self._inspect, rows, training)
+                self._row_checks[key] = RowChecks(inspection, retrace, self._state.lanes.size, with_indices=training)
+            self._row_checks[key].check(rows, objective.model)
+
+    def _mixes_rows(self, rows: Rows) -> bool:
+        if rows.layout in self._mixing:
+            return self._mixing[rows.layout]
+        inspection = self._inspection(rows, training=False)
+        run = inspection.function if inspection else functools.partial(run_user_code, self._objective, None)
+        mixes = mixes_rows(run, self._objective.model, rows, self._state.lanes.size)
+        # Weights that start at zero can hide it, and so can data of a few rows.
+        if mixes or (self._state.counter.value() > 0 and len(rows) >= ROWS):
+            self._mixing[rows.layout] = mixes
+        return mixes
+
+    def _inspection(self, rows: Rows, training: bool) -> Inspection | None:
+        """None for code that is being debugged, which may call .numpy() and so be impossible to trace."""
+        key = rows.layout, training
+        if not self._objective.has_tried(rows):
+            self._tried(rows)
+        if key not in self._inspections:
+            try:
+                inspection: Inspection | None = self._inspect(rows, training)
+            except Exception as error:
+                if self._mode != "eager" or isinstance(error, InputError):
+                    raise
+                inspection = None
+            if inspection:
+                inspection.refuse_mistakes()
+            self._inspections[key] = inspection
+        return self._inspections[key]
+
+    def _inspect(self, rows: Rows, training: bool, size: int = ROWS) -> Inspection:
+        specs = rows.host.specs(size * self._state.lanes.size)
+        schedule = self._method.optimizer.schedule if training else None
+        try:
+            return self._devices.on_first(self._state.counter, lambda: Inspection(self._objective, specs, schedule))
+        except NotImplementedError as error:
+            if not self._devices.is_replicated:
+                raise
+            fault = traceback.extract_tb(error.__traceback__)[-1].name
+            raise InputError(f"Mirrored variables lack {fault}; use assign or scatter_add in the model.") from error
+
+    def _tried(self, rows: Rows) -> Rows:
         with seeded(self._objective.seed) if self.makes_variables else contextlib.nullcontext(), self._devices.scope():
             self._objective.try_out(rows)
         self._state.complete()
         self.makes_variables = False
+        self._samples[rows.layout] = rows.sample(ROWS)
+        return rows

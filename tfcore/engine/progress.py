@@ -36,7 +36,7 @@ class Progress:
         stored, self._stored = self._stored, {}
         expected = _by_name(zeros, zeros)
         # Stored sums are of no use if the metrics have changed since.
-        if stored.keys() == expected.keys() and all(stored[name].shape == z.shape for name, z in expected.items()):
+        if _layout(stored) == _layout(expected):
             carried, self._on_host = tf.nest.pack_sequence_as((zeros, zeros), [stored[name] for name in expected])
             self.carried = tf.nest.map_structure(tf.constant, carried)
 
@@ -71,3 +71,7 @@ class Progress:
 
 def _by_name(carried: Any, on_host: Any) -> dict[str, Any]:
     return by_path({"carried": carried, "on_host": on_host}, "unreported/")
+
+
+def _layout(sums: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: (np.shape(part), np.asarray(part).dtype.kind) for name, part in sums.items()}

@@ -1,6 +1,7 @@
 """How well scores rank positives above negatives, in NumPy. An undefined figure is NaN."""
 
 import dataclasses
+from typing import Literal
 
 import numpy as np
 
@@ -16,12 +17,37 @@ class Curves:
     false_positives: np.ndarray
 
 
-def exact_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """The share of positive-negative pairs in the right order, a tie counting half. Both arrays are sorted."""
-    if not len(positives) or not len(negatives) or np.isnan(positives[-1]) or np.isnan(negatives[-1]):
+@dataclasses.dataclass(frozen=True)
+class Side:
+    """The sorted scores of the positive or of the negative rows. `totals[i]` is the weight of the first `i` of them."""
+
+    scores: np.ndarray
+    totals: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, scores: np.ndarray, weights: np.ndarray | None, chosen: np.ndarray) -> "Side":
+        if weights is None:
+            return cls(np.sort(scores[chosen]))
+        order = np.flatnonzero(chosen)[scores[chosen].argsort()]
+        return cls(scores[order], np.cumulative_sum(weights[order], dtype=np.float64, include_initial=True))
+
+    @property
+    def total(self) -> float:
+        return len(self.scores) if self.totals is None else self.totals[-1]
+
+    def below(self, values: np.ndarray, side: Literal["left", "right"] = "left") -> np.ndarray:
+        """The number or the weight of the scores below each value, or with "right" at or below it."""
+        places = self.scores.searchsorted(values, side)
+        return places if self.totals is None else self.totals[places]
+
+
+def exact_auc(positives: Side, negatives: Side) -> float:
+    """The share of positive-negative pairs in the right order, a tie counting half."""
+    if any(not side.total or np.isnan(side.scores[-1]) for side in (positives, negatives)):
         return np.nan
-    twice_right = sum(int(negatives.searchsorted(positives, side).sum()) for side in ("left", "right"))
-    return twice_right / (2 * len(positives) * len(negatives))
+    twice_right = negatives.below(positives.scores, "left") + negatives.below(positives.scores, "right")
+    total = twice_right.sum() if positives.totals is None else twice_right @ np.diff(positives.totals)
+    return total.item() / (2 * positives.total * negatives.total)
 
 
 def binned_auc(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,5 +65,5 @@ def binned_auc(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray
     return np.einsum("...b,...b->...", positives, at_or_below) / pairs - bound, bound
 
 
-def counts_at_thresholds(sorted_log_odds: np.ndarray) -> np.ndarray:
-    return len(sorted_log_odds) - np.asarray(sorted_log_odds.searchsorted(_THRESHOLD_LOG_ODDS))
+def counts_at_thresholds(log_odds: Side) -> np.ndarray:
+    return log_odds.total - log_odds.below(_THRESHOLD_LOG_ODDS)

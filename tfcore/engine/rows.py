@@ -13,8 +13,6 @@ from ..errors import InputError
 from .devices import Devices
 from .nests import by_path
 
-# Wider inputs are sequences or images, where one range serves every column.
-_MOST_PROBED_COLUMNS = 64
 # Larger rows are neither copied nor moved whole. They go to the device in blocks.
 _MOST_BYTES_ON_DEVICE, BYTES_PER_BLOCK = 2**30, 2**24
 
@@ -29,6 +27,11 @@ class Batch(NamedTuple):
     @property
     def size(self) -> int:
         return tf.nest.flatten(self.inputs)[0].shape[0]
+
+    @property
+    def is_weighted(self) -> bool:
+        """Bool weights only choose rows, so counts of those stay whole numbers."""
+        return not isinstance(self.weights, tuple) and tf.as_dtype(self.weights.dtype).is_floating
 
     def take(self, rows: Any) -> "Batch":
         return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), self)
@@ -60,14 +63,9 @@ class Rows:
 
     @classmethod
     def piece(cls, host: Batch) -> "Rows":
-        """Some of a dataset's rows, whose types are right already. They are not copied, and may all have weight 0."""
+        """Some rows whose types are right already. They are not copied, and may all have weight 0."""
         rows = cls.__new__(cls)
         rows._adopt(host)
-        if rows.weights is not None and (rows.weights.ndim > 1 or (rows.weights < 0).any()):
-            raise InputError("The weights must be one number per row, and none negative.")
-        if not np.isfinite(rows.bounds).all():
-            for name, array in by_path(host).items():
-                _checked_arrays(array, name)
         return rows
 
     def _adopt(self, host: Batch) -> None:
@@ -76,6 +74,8 @@ class Rows:
         self.layout = repr(host.specs(None))
         self.nbytes = sum(array.nbytes for array in tf.nest.flatten(host))
         self.is_large = self.nbytes > _MOST_BYTES_ON_DEVICE
+        for name, array in by_path(host).items():
+            _refuse_infinite(array, name, self.counted if name.startswith("labels") else None)
 
     @classmethod
     def of(cls, data: Any) -> "Rows":
@@ -94,6 +94,22 @@ class Rows:
         return self.host.weights if isinstance(self.host.weights, np.ndarray) else None
 
     @functools.cached_property
+    def counted(self) -> np.ndarray:
+        """Which rows have a weight above 0. The labels of the others may be anything."""
+        weights = self.weights
+        return np.ones(len(self), bool) if weights is None else weights.reshape(len(self), -1).any(axis=1)
+
+    @functools.cached_property
+    def checked_labels(self) -> Any:
+        """The labels, with those of the rows that do not count replaced by one that does, or else by 0."""
+        if self.counted.all():
+            return self.host.labels
+        if not self.counted.any():
+            return tf.nest.map_structure(lambda a: a if a.dtype.kind in "OSU" else np.zeros_like(a), self.host.labels)
+        own = np.where(self.counted, np.arange(len(self)), self.counted.argmax())
+        return tf.nest.map_structure(lambda array: array[own], self.host.labels)
+
+    @functools.cached_property
     def tensors(self) -> Batch:
         return self.take(slice(None))
 
@@ -104,35 +120,32 @@ class Rows:
 
     def take(self, rows: Any) -> Batch:
         """Copies of those rows, as tensors on the host."""
-        with tf.device("CPU"):
-            return tf.nest.map_structure(lambda array: tf.constant(array[rows]), self.host)
+        return _copied(self.host, rows)
 
-    @functools.cached_property
-    def bounds(self) -> np.ndarray:
-        """The greatest value of every column, and the least one negated."""
-        parts = [np.zeros(0)]
-        for array in tf.nest.flatten(self.host):
-            table = array.reshape(len(self), -1)
-            if array.dtype.kind in "iuf":
-                columns = table.T if table.shape[1] <= _MOST_PROBED_COLUMNS else [table]
-                parts += [np.array([column.max(), -float(column.min())], float) for column in columns]
-        return np.concatenate(parts)
+    def take_checked(self, rows: Any) -> Batch:
+        """The same, with the `checked_labels`."""
+        return _copied(self.host._replace(labels=self.checked_labels), rows)
+
+    def spread(self, count: int) -> np.ndarray:
+        """The numbers of `count` rows from all over the data."""
+        return np.linspace(0, len(self) - 1, count).astype(np.int64)
+
+    def sample(self, count: int) -> "Rows":
+        """A copy of a few rows, which keeps no large array alive."""
+        places, host = self.spread(count), self.host._replace(labels=self.checked_labels)
+        return Rows.piece(tf.nest.map_structure(lambda array: array[places], host))
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
         """A short identity for each array, by name, that changes when any value does."""
-        return {name: f"{list(array.shape)} {_digest(array)}" for name, array in by_path(self.host).items()}
+        # A mask and weights of 0 and 1 train alike.
+        host = self.host if self.weights is None else self.host._replace(weights=self.weights.astype(np.float32))
+        return {name: f"{list(array.shape)} {digest(array)}" for name, array in by_path(host).items()}
 
-    def extreme_rows(self) -> list[int]:
-        """Rows that hold the least and the greatest of every column: if these index safely, all do."""
-        rows = {0, len(self) - 1}
-        for array in tf.nest.flatten(self.host):
-            table = array.reshape(len(self), -1)
-            if array.dtype.kind in "iuf" and table.shape[1] <= _MOST_PROBED_COLUMNS:
-                rows.update(row for column in table.T for row in (column.argmin(), column.argmax()))
-            elif array.dtype.kind in "iuf":
-                rows.update([table.min(axis=1).argmin(), table.max(axis=1).argmax()])
-        return sorted(map(int, rows))
+
+def _copied(host: Batch, rows: Any) -> Batch:
+    with tf.device("CPU"):
+        return tf.nest.map_structure(lambda array: tf.constant(array[rows]), host)
 
 
 def stored_type(dtype: np.dtype, is_ids: bool) -> np.dtype:
@@ -161,23 +174,36 @@ def _checked_arrays(value: Any, name: str) -> Any:
         return array.astype(np.int64)
     if array.dtype.kind in "biu":
         return array.astype(stored_type(array.dtype, is_ids=name == "labels" and array.ndim == 1), copy=False)
-    return _finite_floats(array, name)
+    return _floats(array, name)
 
 
-def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:
+def _floats(array: np.ndarray, name: str) -> np.ndarray:
     try:
-        with np.errstate(over="ignore"):
-            floats = array.astype(np.float32, copy=False, casting="unsafe" if array.dtype == object else "same_kind")
+        with np.errstate(over="raise"):
+            return array.astype(np.float32, copy=False, casting="unsafe" if array.dtype == object else "same_kind")
+    except FloatingPointError:
+        at = np.unravel_index(np.nanargmax(abs(array.astype(np.float64))), array.shape)
+        raise _not_finite(at, array, name) from None
     except (TypeError, ValueError):
         raise InputError(f"The {name} are neither all real numbers nor all text; convert them first.") from None
-    if floats.size and not np.isfinite([floats.min(), floats.max()]).all():
-        at = np.unravel_index(np.isfinite(floats).argmin(), floats.shape)
-        raise InputError(f"Row {at[0]} of the {name} holds {array[at]}, not a finite float32; fill or drop that row.")
-    return floats
+
+
+def _refuse_infinite(array: np.ndarray, name: str, counted: np.ndarray | None) -> None:
+    if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
+        is_wrong = ~np.isfinite(array)
+        if counted is not None:
+            is_wrong[~counted] = False
+        if is_wrong.any():
+            raise _not_finite(np.unravel_index(is_wrong.argmax(), array.shape), array, name)
+
+
+def _not_finite(at: tuple[Any, ...], array: np.ndarray, name: str) -> InputError:
+    return InputError(f"Row {at[0]} of the {name} holds {array[at]}, not a finite float32; fill or drop that row.")
 
 
 def _checked_weights(weights: Any) -> np.ndarray:
-    array = _finite_floats(np.asarray(weights), "weights")
+    array = np.asarray(weights)
+    array = array if array.dtype == bool else _floats(array, "weights")
     if array.ndim not in (1, 2) or (array < 0).any() or not array.any(axis=0).all():
         raise InputError(
             "The weights must be one number per row (or per row and fold), none negative and not all zero."
@@ -195,6 +221,8 @@ def _common_length(batch: Batch) -> int:
     return length
 
 
-def _digest(array: np.ndarray) -> str:
-    content = repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).data
+def digest(array: np.ndarray) -> str:
+    content = (
+        repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).view(np.uint8).data
+    )
     return hashlib.sha256(content).hexdigest()[:16]

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ..errors import InputError
 from .devices import Devices
 from .graphs import nodes, trace
+from .merging import Merge, addend, merged
 from .rows import Batch
 from .shares import Share, cut, take
 from .step import Outcome, Step
@@ -22,13 +23,15 @@ _OWN_ALL_REDUCE = "The model merges values across replicas, which only the Train
 
 
 class SplitStep:
-    """Gradients, sums and the changes to `written`, the model's own state, all merge by addition.
+    """Gradients, sums and the changes to the model's own state all merge by addition. `merges` has a rule for each
+    variable that the model assigns to.
 
     With replicas, the work on either side of the all-reduce is compiled apart.
     """
 
-    def __init__(self, step: Step, devices: Devices, parts: int, written: dict[str, tf.Variable], mode: str) -> None:
-        self._step, self._devices, self._parts, self._written = step, devices, parts, written
+    def __init__(self, step: Step, devices: Devices, parts: int, merges: dict[str, Merge], mode: str) -> None:
+        self._step, self._devices, self._parts, self._merges = step, devices, parts, merges
+        self._written = {name: step.variables[name] for name in merges}
         self._mode, self._lanes = mode, step.state.lanes.size
         self._trial: Callable[[], Any] = lambda: None
 
@@ -44,7 +47,7 @@ class SplitStep:
 
         def on_replica(own: Batch, about: tf.Tensor) -> Any:
             gather = self._apart(functools.partial(self._accumulate, rows), own, about, step, is_harmless=True)
-            *merged, own_sums = gather(own, about, step)
+            *parts, own_sums = gather(own, about, step)
             # Counts may be large histograms, and adding them in any order gives the same, so they wait for `close`.
             counts, reals = ([s for s in tf.nest.flatten(own_sums) if s.dtype.is_floating == kind] for kind in (0, 1))
 
@@ -52,7 +55,7 @@ class SplitStep:
                 arguments = (*totals[0], step, steps, is_reported)
                 return self._apart(self._update, *arguments)(*arguments), totals[1]
 
-            return *devices.update(self._step.state.counter, update, (merged, reals)), counts
+            return *devices.update(self._step.state.counter, update, (parts, reals)), counts
 
         results = devices.run(on_replica, share_of)
         figures, reals = results[0][0], iter(results[0][1])
@@ -123,24 +126,14 @@ class SplitStep:
         share, changes = tf.reduce_sum(tf.cast(counted, tf.float32)) / rows, {}
         for name, variable in self._written.items():
             old, new = self._as_addend(before[name]), self._as_addend(variable.read_value())
-            rule, counts = self._devices.aggregation(variable), share > 0
-            if rule == tf.VariableAggregation.SUM:
-                addend = new - old
-            elif rule == tf.VariableAggregation.ONLY_FIRST_REPLICA or not variable.dtype.is_floating:
-                addend, counts = new, tf.equal(number, 0)
-            else:
-                addend = new * tf.cast(share, new.dtype)
-            # What no share has changed is marked, or the mean's rounding would make it drift.
-            changes[name] = tf.where(counts, tf.stack([addend, tf.cast(tf.not_equal(new, old), new.dtype)]), 0)
+            changes[name] = addend(self._merges[name], old, new, number, self._devices.replicas * self._parts, share)
             variable.assign(before[name], read_value=False)
         return gradients, total_loss, changes, add_on_device(self._step.zeros, sums)
 
     def _update(self, gradients: Any, total_loss: tf.Tensor, changes: dict[str, tf.Tensor], *when: tf.Tensor) -> Any:
         for name, variable in self._written.items():
-            old, (total, changed) = variable.read_value(), tf.unstack(changes[name])
-            new = tf.cast(total, old.dtype)
-            new = old + new if self._devices.aggregation(variable) == tf.VariableAggregation.SUM else new
-            variable.assign(tf.where(changed > 0, new, old), read_value=False)
+            new = merged(self._merges[name], self._as_addend(variable.read_value()), changes[name])
+            variable.assign(tf.cast(new, variable.dtype), read_value=False)
         return self._step.update(gradients, total_loss, *when)
 
     def _as_addend(self, value: tf.Tensor) -> tf.Tensor:

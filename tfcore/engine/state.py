@@ -28,6 +28,14 @@ class State:
         if self._devices.workers.count > 1:
             self.variables()
 
+    def use_slots(self, names: tuple[str, ...]) -> bool:
+        """For another optimizer. Returns whether the slots start anew, which they do unless it has the same ones."""
+        is_other = names != self._slot_names
+        if is_other:
+            self._slot_names, self._slots = names, {}
+            self.complete()
+        return is_other
+
     def slots(self, variable: tf.Variable) -> list[tf.Variable]:
         if variable.ref() not in self._slots:
             with self._devices.scope():

@@ -1,6 +1,6 @@
 """The one training step."""
 
-import contextlib
+import functools
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
@@ -9,8 +9,7 @@ import tensorflow as tf
 from ..errors import InputError
 from .objective import Objective
 from .optimizers import Optimizer
-from .precision import Lowering
-from .products import arranged_for_cpu, replaced
+from .precision import in_bfloat16
 from .rows import Batch
 from .state import State
 from .sums import add_on_device
@@ -38,19 +37,21 @@ class Method(NamedTuple):
 class Step:
     """`measure` and then `update`. `zeros` are the sums of no rows."""
 
-    def __init__(self, objective: Objective, method: Method, state: State, zeros: Any, on_cpu: bool) -> None:
+    def __init__(self, objective: Objective, method: Method, state: State, zeros: Any) -> None:
         self._objective, self.method, self.state, self.zeros = objective, method, state, zeros
-        self.variables, self._on_cpu = state.variables(), on_cpu
-        self._trainable = {name: variable for name, variable in self.variables.items() if variable.trainable}
+        self.variables = state.variables()
+        self._trained = {f"model/{name}": own for name, own in objective.trained_variables().items()}
+        self._trainable = {name: own.variable for name, own in self._trained.items()}
         if not self._trainable:
             raise InputError("The model has no trainable variables; keep each tf.Variable in an attribute of it.")
-        self._waiting = [name for name, metric in objective.metrics.items() if metric.can_wait]
+        self._waiting = [name for name, metric in objective.metrics.items() if metric.is_built_in]
 
     def __call__(
         self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
     ) -> tuple[Outcome, Any]:
         """Where traced, it leaves the metrics that can wait to `count`, and if there are any returns the outputs."""
-        waiting = [] if tf.executing_eagerly() else self._waiting
+        # Weights are floats, whose rounding must not depend on where a call cuts a burst.
+        waiting = [] if tf.executing_eagerly() or batch.is_weighted else self._waiting
         gradients, total_loss, outputs = self.measure(batch, step, batch.size // self.state.lanes.size)
         sums = _with_added(sums, self.sums(batch, outputs, total_loss, without=waiting))
         figures = self.update(gradients, total_loss, step, steps, is_reported)
@@ -79,19 +80,20 @@ class Step:
 
     def measure(self, batch: Batch, seed: tf.Tensor, rows: int, counted: tf.Tensor | None = None) -> tuple[Any, ...]:
         """The gradients, the total loss and the outputs of `batch`, which is all or some of a step's `rows`."""
-        lowering = Lowering()
+        measure = functools.partial(self._measure, batch, seed, rows, counted)
+        return in_bfloat16(measure) if self.method.precision == "bfloat16" else measure()
+
+    def _measure(self, batch: Batch, seed: tf.Tensor, rows: int, counted: tf.Tensor | None) -> tuple[Any, ...]:
         with tf.GradientTape() as tape:
-            with self._products(lowering):
-                outputs = self._objective.outputs(batch.inputs, True, seed)
-            lowering.restore_last(outputs)
-            total_loss = self._objective.total_loss(batch, outputs, counted)
+            outputs = self._objective.outputs(batch.inputs, True, seed)
+            total_loss = self._objective.total_loss(batch, outputs, counted, True)
             # Dividing by the batch's own weights would cancel a rare heavy row's weight.
             loss = total_loss / rows if self.method.reduction == "mean" else total_loss
-        # Marks for the fingerprint.
-        tf.identity_n(tf.nest.flatten(outputs), name="outputs")
-        tf.identity(total_loss, name="total_loss")
-        with self._products(lowering):
-            return self._gradients(tape, loss), total_loss, outputs
+            penalties = [own.regularizer(own.variable) for own in self._trained.values() if own.regularizer]
+            if penalties:
+                share = 1.0 if counted is None else tf.reduce_sum(tf.cast(counted, tf.float32)) / rows
+                loss += share * sum(tf.cast(penalty, tf.float32) for penalty in penalties)
+        return self._gradients(tape, loss), total_loss, outputs
 
     def update(
         self, by_name: dict[str, Any], total_loss: tf.Tensor, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
@@ -102,6 +104,9 @@ class Step:
             total_loss = lanes.admit(total_loss, step)
             slots = [self.state.slots(variable) for variable in variables]
             rate = self.method.optimizer.apply(variables, gradients, slots, step, steps, lanes)
+            for variable, constraint, _ in map(self._trained.__getitem__, names):
+                if constraint:
+                    variable.assign(constraint(variable.read_value()), read_value=False)
             return total_loss, *lanes.reported(rate, variables, gradients, is_reported)
 
     def weights_total(self) -> tf.Tensor:
@@ -124,11 +129,6 @@ class Step:
                     f"Training uses the variable {variable.name} {variable.shape}, which the model does not hold, so "
                     "it would be neither trained nor saved; keep it in an attribute, list or dict of the tf.Module."
                 )
-
-    def _products(self, lowering: Lowering) -> contextlib.AbstractContextManager[None]:
-        if self.method.precision == "bfloat16":
-            return replaced(lowering.lowered)
-        return replaced(arranged_for_cpu) if self._on_cpu else contextlib.nullcontext()
 
     def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> dict[str, tf.Tensor]:
         """A variable that no gradient reaches is frozen, so it is left out and does not decay."""

@@ -142,7 +142,9 @@ def _as_stored(batch: Batch) -> Batch:
 
     is_ids = tf.is_tensor(batch.labels) and batch.labels.shape.rank == 1
     inputs, labels = tf.nest.map_structure(cast, batch.inputs), tf.nest.map_structure(cast, batch.labels)
-    weights = tf.nest.map_structure(lambda part: tf.cast(part, tf.float32), batch.weights)
+    weights = tf.nest.map_structure(
+        lambda part: part if part.dtype == tf.bool else tf.cast(part, tf.float32), batch.weights
+    )
     return Batch(inputs, cast(labels, True) if is_ids else labels, weights)
 
 
@@ -165,6 +167,8 @@ def _stretches(layout: Batch, flat: tuple[tf.Tensor, ...], shapes: np.ndarray, d
             raise InputError(f"Batch {done + start:,} of the dataset is empty; filter its rows before batching them.")
         with located(done + start):
             rows = Rows.piece(tf.nest.pack_sequence_as(layout, arrays))
+            if rows.weights is not None and (rows.weights.ndim > 1 or (rows.weights < 0).any()):
+                raise InputError("The weights must be one number per row, and none negative.")
         yield Stretch(start, stop - start, rows, cut[key])
 
 

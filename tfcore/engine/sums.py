@@ -12,8 +12,8 @@ def count(conditions: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(conditions, tf.int64))
 
 
-def tally(cells: tf.Tensor, counted: tf.Tensor, size: int) -> tf.Tensor:
-    """int64 `[size]`: how often each index is among the `cells` where `counted` is true.
+def tally(cells: tf.Tensor, counted: tf.Tensor, size: int, weights: tf.Tensor | None) -> tf.Tensor:
+    """`[size]`: how often each index is among the `cells` where `counted` is true, in int64; or their total `weights`.
 
     XLA merges this with the addition to the running total, so it costs a write per row and not one per cell.
     """
@@ -21,7 +21,8 @@ def tally(cells: tf.Tensor, counted: tf.Tensor, size: int) -> tf.Tensor:
     if cells.shape.rank == 2 and cells.shape[0] > 1:
         # Fused with the flattening, the arithmetic behind the cells would lose its rows, and up to 90% of its speed.
         cells = computed_apart(cells)
-    return tf.math.unsorted_segment_sum(tf.ones([cells.shape.num_elements()], tf.int64), tf.reshape(cells, [-1]), size)
+    amounts = tf.ones(cells.shape, tf.int64) if weights is None else tf.broadcast_to(weights, cells.shape)
+    return tf.math.unsorted_segment_sum(tf.reshape(amounts, [-1]), tf.reshape(cells, [-1]), size)
 
 
 def zeros_like(sums: Any) -> Any:

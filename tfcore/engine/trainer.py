@@ -13,11 +13,13 @@ import numpy as np
 import tensorflow as tf
 import tqdm
 
-from ..errors import Diverged, InputError, require_callable, require_choice, require_range, require_whole
+from ..errors import Diverged, InputError, require_choice, require_range, require_whole
 from . import fingerprint
 from .devices import Devices
+from .divergence import other_cause
 from .evaluation import Evaluation
 from .feeds import Block, RowsFeed
+from .inspection import ROWS
 from .intervals import default_interval, next_multiple
 from .lanes import Lanes
 from .loop import Ending, Loop
@@ -36,7 +38,10 @@ from .state import State
 from .step import Method
 from .stream_feed import StreamFeed, stream_state
 from .streams import Stream
-from .variables import seeded, unmirrored
+from .variables import named_variables, seeded, unmirrored
+
+# Arguments that are read once. Assigning to an attribute of such a name would do nothing.
+_FIXED = {"model", "loss", "metrics", "encode", "reduction", "seed", "mode", "strategy", "precision", "accumulate"}
 
 
 class Trainer:
@@ -48,7 +53,8 @@ class Trainer:
       optimizer: from `sgd`, `momentum` or `adam`.
       loss: `(labels, outputs)` to one value per example. The default is cross-entropy on logits.
       metrics: by name, each a `Metric` or a per-example function to average. A cross-entropy has accuracy and AUC.
-      encode: TensorFlow ops that turn a batch of stored inputs, such as uint8 pixels, into what the model takes.
+      encode: TensorFlow ops that turn a batch of stored inputs, such as uint8 pixels, into what the model takes. Like
+        the model, it gets `training` and `seed` if it names them.
       reduction: whether the gradient is of the batch's "mean" loss or its "sum".
       seed: decides the initial weights, the order of the rows and the model's random draws.
       mode: "xla", "graph", "eager" (to debug), or "auto" to choose from the model's ops and the device.
@@ -80,11 +86,8 @@ class Trainer:
         require_whole("accumulate", accumulate)
         require_whole("seed", seed, least=0)
         require_range("seed", seed, below=2**31)
-        if not isinstance(optimizer, Optimizer):
-            raise InputError(f"optimizer must come from tfcore.sgd, momentum or adam, not be {optimizer!r}.")
-        if loss is not None:
-            require_callable("The loss", loss, "labels", "outputs")
-        self.optimizer, self.seed = optimizer, int(seed)
+        _require_optimizer(optimizer)
+        self._optimizer, self.seed = optimizer, int(seed)
         self._source, self._method = model, Method(optimizer, reduction, precision, int(accumulate))
         self.devices = Devices(strategy)
         if mode == "eager" and precision != "float32":
@@ -94,7 +97,7 @@ class Trainer:
         with self.devices.scope():
             self.model = self._build_model()
             self._lanes = self._make_lanes()
-        self.initial_moments = fingerprint.moments(self.model.variables)
+        self.initial_moments = _moments(self.model)
         loss = cross_entropy() if loss is None else loss if isinstance(loss, Loss) else Loss(loss)
         self._objective = self._OBJECTIVE(self.model, encode, loss, metrics, self.seed)
         self._state, self._progress = State(self.model, optimizer.slots, self._lanes, self.devices), Progress()
@@ -102,10 +105,45 @@ class Trainer:
         # The dataset in use, or the stored place in one, for the `train` call that reaches that step.
         self._stream_feed: StreamFeed | None = None
         self._stored_place: dict[str, np.ndarray] = {}
-        self.mode, self.mode_reason = mode, ""
+        self.chosen_mode, self._mode, self.mode_reason = mode, mode, ""
+        # The step at which the optimizer's slots were new, and the weights at step 0.
+        self._slots_since, self._initial_weights = 0, dict[str, np.ndarray]()
         self.compile_seconds = 0.0
         self.diverged: Diverged | None = None
         self.keeper: Keeper | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_built = hasattr(self, "keeper")
+        if is_built and name in _FIXED and (name in vars(self) or type(self).__module__.startswith("tfcore.")):
+            raise AttributeError(f"A Trainer's {name} is fixed; make a new Trainer, which may take trainer.model.")
+        if is_built and name == "learning_rate" and type(self).__module__.startswith("tfcore."):
+            raise AttributeError("The rate is the optimizer's; assign trainer.optimizer, or give it a schedule.")
+        super().__setattr__(name, value)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """Assigning another takes effect at the next step. One of the same kind keeps its state, such as momentum."""
+        return self._optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        _require_optimizer(optimizer)
+        if self.keeper:
+            raise InputError(
+                "A run could not resume with another optimizer; change it between runs, or use a schedule."
+            )
+        if self._state.use_slots(optimizer.slots):
+            self._slots_since = self.step
+        self._optimizer, self._method = (
+            optimizer,
+            self._method._replace(optimizer=optimizer.started_at(self._slots_since)),
+        )
+        self._programs.use(self._method)
+
+    @property
+    def mode(self) -> str:
+        """How the loop runs: "xla", "graph" or "eager". Until `train` is called, it is the `chosen_mode`."""
+        return self._mode
 
     @property
     def step(self) -> int:
@@ -146,6 +184,9 @@ class Trainer:
         if self.step < steps:
             message = "Nothing was trained: iterate over what train() returns, as in `for scores in ...`."
             plan.reminder = weakref.finalize(reports, warnings.warn, message, RuntimeWarning)
+        elif self.step and not (self.keeper and self.keeper.had_reached(steps)):
+            message = f"Nothing to train: the trainer is at step {self.step:,}, and the total to reach is {steps:,}"
+            warnings.warn(f"{message}. For more, pass steps=trainer.step + N.", RuntimeWarning, stacklevel=2)
         return reports
 
     def evaluate(self, data: Any, *, batch_size: int | None = None) -> Scores:
@@ -161,9 +202,13 @@ class Trainer:
 
     def forward(self, sample: Rows) -> Callable[[Any], Any]:
         """`predict` as TensorFlow ops, for a SavedModel. It takes any number of float32 rows shaped like `sample`'s."""
-        rows = Rows(tf.nest.map_structure(lambda array: array[:1].astype(np.float32), sample.host.inputs))
+        rows = Rows(tf.nest.map_structure(lambda array: array.astype(np.float32), sample.sample(ROWS).host.inputs))
         with self._programs.evaluation(rows) as evaluation:
             return evaluation.forward(rows)
+
+    def code_digests(self, layout: str) -> dict[str, str]:
+        """Of the user's model, loss and updates, on training rows of that `Rows.layout`."""
+        return self._programs.digests(layout)
 
     def settings(self) -> dict[str, Any]:
         """The arguments that shape the weights."""
@@ -183,7 +228,7 @@ class Trainer:
         if isinstance(self._source, tf.Module):
             return False
         with unmirrored():
-            return fingerprint.moments(self._build_model().variables) == self.initial_moments
+            return _moments(self._build_model()) == self.initial_moments
 
     def state(self) -> dict[str, np.ndarray]:
         """All that training needs in order to go on exactly, as copies. `restore` takes it back."""
@@ -238,15 +283,17 @@ class Trainer:
         pieces = iter([source]) if isinstance(source, Rows) else source.pieces()
         first = next(pieces)
         with self._programs.evaluation(first) as evaluation:
-            others = map(self._programs.tried, pieces)
+            others = map(self._programs.checked, pieces)
             yield evaluation, [first] if first is source else itertools.chain([first], others)
 
     def _prepare(self, plan: Plan) -> Loop:
         started, feed = time.perf_counter(), plan.feed
         loop = self._programs.loop(feed.sample, feed.blank())
         self.compile_seconds += time.perf_counter() - started
-        self.mode, self.mode_reason = loop.mode, loop.reason
+        self._mode, self.mode_reason = loop.mode, loop.reason
         self._state.finish_restoring()
+        if self.step == 0:
+            self._initial_weights = {name: own.numpy() for name, own in named_variables(self.model).items()}
         self._progress.begin(self._objective.zero_sums(feed.sample))
         if plan.keeper:
             plan.keeper.before_training(plan, loop)
@@ -255,11 +302,11 @@ class Trainer:
     def _reports(self, plan: Plan, loop: Loop, progress_bar: bool) -> Iterator[Scores]:
         if plan.reminder:
             plan.reminder.detach()
-        progress, feed, checked = self._progress, plan.feed, None
+        progress, feed, checked, has_paused = self._progress, plan.feed, None, True
         hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
         with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
             while (step := self._checked_step(plan)) < plan.steps:
-                if not self._programs.holds(loop):
+                if has_paused and not self._programs.holds(loop):
                     loop, checked = self._prepare(plan), None
                 with plan.keeper.calling(step) if plan.keeper else contextlib.nullcontext(False) as is_single:
                     started = time.perf_counter()
@@ -280,7 +327,7 @@ class Trainer:
                 bar.update(stop - step)
                 if stop in fixed:
                     progress.move_to_host()
-                if stop == fixed[0]:
+                if has_paused := stop == fixed[0]:
                     yield self._scores(stop, ending)
         if plan.keeper:
             plan.keeper.after_training()
@@ -301,7 +348,11 @@ class Trainer:
         if math.isfinite(loss) and ending.weights_are_finite:
             return sums, ending
         what = "The weights were no longer finite by" if math.isfinite(loss) else f"The loss became {loss} at"
-        fix = "start a new run with a lower learning rate or with clipping"
+        with self.devices.scope():
+            cause = self.devices.on_first(
+                self._state.counter, lambda: other_cause(self._objective, self._initial_weights, block, self.step)
+            )
+        fix = cause or "start a new run with a lower learning rate or with clipping"
         self.diverged = Diverged(f"{what} step {self.step}; {fix}.", self.step)
         raise self.diverged
 
@@ -309,6 +360,15 @@ class Trainer:
         totals, speed = self._progress.report()
         latest = self._lanes.latest(ending.learning_rate, ending.gradient_norm) | {"steps_per_second": speed}
         return self._SCORES(step, lambda: self._objective.figures(totals) | latest)
+
+
+def _require_optimizer(optimizer: object) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(f"optimizer must come from tfcore.sgd, momentum or adam, not be {optimizer!r}.")
+
+
+def _moments(model: tf.Module) -> list[float]:
+    return fingerprint.moments(named_variables(model).values())
 
 
 def built(model: tf.Module | Callable[[], tf.Module], seed: int) -> tf.Module:

@@ -1,13 +1,14 @@
 """A model's variables: making them repeatably, naming them, and setting them from stored values."""
 
 import contextlib
-import dataclasses
 import random
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.ops.resource_variable_ops import default_variable_creator_v2
 
 from ..errors import InputError
@@ -15,8 +16,9 @@ from ..errors import InputError
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seeds every global generator that an initializer might use. NumPy's and Python's are put back afterwards."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
+    """Seeds every global generator that an initializer might use, and puts each back afterwards."""
+    numpy_state, python_state, runtime = np.random.get_state(), random.getstate(), context.context()
+    global_seed, op_seeds = runtime._seed, getattr(runtime, "_rng", None)
     tf.random.set_seed(seed)
     np.random.seed(seed)
     random.seed(seed)
@@ -25,6 +27,9 @@ def seeded(seed: int) -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+        # This also drops the random kernels that were used here, which the same seed would otherwise find advanced.
+        tf.random.set_seed(global_seed)
+        runtime._rng = op_seeds
 
 
 def unmirrored() -> contextlib.AbstractContextManager[None]:
@@ -43,25 +48,31 @@ def copies(variable: tf.Variable) -> tuple[tf.Variable, ...]:
 def named_variables(module: tf.Module) -> dict[str, tf.Variable]:
     """Each variable once, under the first attribute path that leads to it, such as `layers/0/w`."""
     found: dict[int, tuple[str, tf.Variable]] = {}
-    for path, variable in module._flatten(predicate=lambda leaf: isinstance(leaf, tf.Variable), with_path=True):
-        found.setdefault(id(variable), ("/".join(map(str, path)), variable))
+    of_keras = {path: weight.value for path, weight in keras_variables(module).items()}
+    for path, variable in (leaves(module, tf.Variable) | of_keras).items():
+        found.setdefault(id(variable), (path, variable))
     return dict(found.values())
 
 
-@dataclasses.dataclass
-class _Held:
-    """Compares by identity, and keeps the object alive so that no other can take its id."""
-
-    identity: int
-    held: Any = dataclasses.field(compare=False)
+def leaves(module: tf.Module, kinds: type | tuple[type, ...]) -> dict[str, Any]:
+    """The objects of those types in the module and its submodules, by attribute path."""
+    found = module._flatten(predicate=lambda leaf: isinstance(leaf, kinds), with_path=True)
+    return {"/".join(map(str, path)): leaf for path, leaf in found}
 
 
-def attributes(module: tf.Module) -> list[Any]:
-    """The module's plain values, and which other objects it holds. It differs after either is replaced."""
-    return [
-        (path, repr(leaf) if isinstance(leaf, int | float | str | None) else _Held(id(leaf), leaf))
-        for path, leaf in module._flatten(with_path=True)
-    ]
+def keras_objects(module: tf.Module) -> dict[str, Any]:
+    """The Keras layers and variables that the module holds. `tf.Module` does not look inside them."""
+    keras = sys.modules.get("keras")
+    return leaves(module, (keras.Layer, keras.Variable)) if keras else {}
+
+
+def keras_variables(module: tf.Module) -> dict[str, Any]:
+    """Each `keras.Variable`, whose `value` is a `tf.Variable`. A layer's are numbered in the layer's own order."""
+    found: dict[str, Any] = {}
+    for path, held in keras_objects(module).items():
+        own = getattr(held, "variables", None)
+        found |= {path: held} if own is None else {f"{path}/{at}": weight for at, weight in enumerate(own)}
+    return found
 
 
 def refuse_other_shapes(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray]) -> None:
@@ -88,7 +99,7 @@ def assign(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray
 @contextlib.contextmanager
 def state_kept(module: tf.Module) -> Iterator[None]:
     """Undoes what a model that ignores `training` does to its non-trainable variables."""
-    before = [(variable, variable.read_value()) for variable in module.variables if not variable.trainable]
+    before = [(own, own.read_value()) for own in named_variables(module).values() if not own.trainable]
     try:
         yield
     finally:

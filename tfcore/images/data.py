@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, first_line
+from ..files import local_path
 from ..limits import require_memory, unpacked_size
 from .download import SOURCES, cached_folder
 from .idx import idx_paths, read_idx
@@ -115,7 +116,7 @@ def _read(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
 
         digits = load_digits()
         return {"x_train": digits.images.astype(np.uint8), "y_train": digits.target}
-    path = cached_folder(str(source)) if source in SOURCES else Path(source).expanduser()
+    path = cached_folder(str(source)) if source in SOURCES else local_path(source)
     if not source or not path.exists():
         raise InputError(f"There is no data at {str(source)!r}; use digits, {', '.join(SOURCES)}, a folder or an .npz.")
     return {name: read_idx(file) for name, file in idx_paths(path).items()} if path.is_dir() else _read_npz(path)

@@ -12,6 +12,7 @@ from ..jobs.job import Job, Options
 from ..quality.report import Report
 from .data import Images
 from .recipe import ImageRecipe
+from .temperature import find_temperature
 
 
 class ImageJob(Job):
@@ -37,6 +38,17 @@ class ImageJob(Job):
             rows = {"train": Rows(*images.train), "test": Rows(*images.test)}
         super().__init__(directory, recipe, trainer, rows, settings, options)
 
+    def _settle(self) -> None:
+        # Weights from another run have had some training, however few steps this one adds.
+        steps = max(self.steps, self.recipe.default_steps(self._images.training_rows) if self.init_from else 0)
+        if not self.recipe.label_smoothing or not steps:
+            return
+        state, devices = self.run.state, self.trainer.devices
+        if state.get("temperature_step") != self.steps:
+            state["temperature"] = find_temperature(self._images, self.recipe, steps, devices)
+            state["temperature_step"] = self.steps
+        self.temperature = state["temperature"]
+
     def _assess(self) -> Report:
         test = self._images.test
         pixels, labels = (test, test.labels()) if self._images.is_streamed else test
@@ -45,9 +57,10 @@ class ImageJob(Job):
         report.notes.append(
             f"Rows: {len(self.rows['train']):,} train, {len(labels):,} test. Test rows are only watched."
         )
-        if smoothing := self.recipe.label_smoothing:
+        if self.temperature != 1:
             report.notes.append(
-                f"Label smoothing of {smoothing:g} lowers the confidence; --label_smoothing=0 does not."
+                f"The probabilities are calibrated by dividing the logits by {self.temperature:.3g}. That temperature "
+                "is from a second, briefly trained model, on training rows that were held out from it."
             )
         return report
 
@@ -58,7 +71,7 @@ class ImageJob(Job):
         return Inputs(tf.TensorSpec([None, *shape], tf.float32, "images"), lambda pixels: pixels, about)
 
     def _sample(self) -> Rows:
-        return Rows(self._some_pixels()[:1])
+        return Rows(self._some_pixels())
 
     def _some_pixels(self) -> np.ndarray:
         images = self._images

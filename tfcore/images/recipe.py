@@ -1,7 +1,8 @@
 """The choices that make up an image classifier's training, with defaults and presets."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -54,8 +55,12 @@ class ImageRecipe(Recipe):
         """The same recipe with its `learning_rate` and `steps` filled in."""
         return self.for_rows(images.training_rows)
 
-    def trainer(self, images: Images, strategy: tf.distribute.Strategy | None = None) -> Trainer:
+    def trainer(
+        self, images: Images, strategy: tf.distribute.Strategy | None = None, metrics: Mapping[str, Any] | None = None
+    ) -> Trainer:
         def encode(pixels: tf.Tensor) -> tf.Tensor:
             return tf.cast(pixels, tf.float32) * (1 / images.brightest)
 
-        return self.resolved(images).make_trainer(images.shape, images.classes, encode, strategy, self.label_smoothing)
+        return self.resolved(images).make_trainer(
+            images.shape, images.classes, encode, strategy, self.label_smoothing, metrics
+        )

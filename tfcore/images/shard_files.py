@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
+from ..files import local_path
 
 _SHARD = re.compile(
     r"[^.].*(\.(tfrecords?|tfrec|record)|-\d+-of-\d+)([-_.]\d+(-of-\d+)?)?(\.(gz|gzip|z|zz|zlib))?", re.I
@@ -21,7 +22,7 @@ class ShardFiles(NamedTuple):
 
 def shard_files(source: str | os.PathLike[str]) -> ShardFiles | None:
     """If `source` is a shard, or a folder that has some in it or in folders named for the splits."""
-    path = Path(source).expanduser()
+    path = local_path(source)
     if not source or not path.is_dir():
         return ShardFiles((path,), (), ()) if path.is_file() and _SHARD.fullmatch(path.name) else None
     folders = [

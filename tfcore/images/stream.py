@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 
 from ..errors import InputError, first_line
+from ..files import local_path
 from .data import is_named, load_images
 from .idx import idx_paths, opened_idx
 from .shard_files import shard_files
@@ -34,7 +35,7 @@ def image_batches(source: str | os.PathLike[str] | np.ndarray, shape: tuple[int,
         _check((1, *shards.layout.shape), np.dtype(shards.layout.dtype.as_numpy_dtype), shape, source)
         batches = shards.images()
     else:
-        batches = _file_batches(Path(source).expanduser(), shape, rows)
+        batches = _file_batches(local_path(source), shape, rows)
     done = 0
     for batch in batches:
         batch = batch.reshape(-1, *shape).astype(np.float32)

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self, TypedDict
 
 import numpy as np
@@ -11,14 +10,15 @@ import numpy as np
 from ..engine.intervals import default_interval, next_multiple
 from ..engine.rows import Rows
 from ..engine.scores import Scores
+from ..engine.trainable import trained_variables
 from ..engine.trainer import Trainer
 from ..errors import InputError, require_whole
-from ..files import plain, write_text
+from ..files import local_path, plain, write_text
 from ..quality.report import PAGE, Report
 from ..runs.directory import stored_settings
 from ..runs.logs import read_lines
 from ..runs.run import Run
-from .export import Inputs, export, probabilities
+from .export import Answers, Inputs, export, probabilities
 from .stopping import EarlyStopping
 
 
@@ -53,13 +53,14 @@ class Job:
             raise InputError(f"A job takes no {min(unknown)}; put the training's choices in the recipe.")
         assert recipe.steps is not None
         self.recipe, self.trainer, self.rows, self.steps = recipe, trainer, rows, recipe.steps
-        self.predictor = trainer
+        # The model that the run delivers, and what its logits are divided by.
+        self.predictor, self.temperature = trainer, 1.0
         self.watched = "validation" if "validation" in rows else "test"
         self.log_every = options.get("log_every") or default_interval(self.steps)
         self.eval_every = options.get("eval_every") or next_multiple(max(0, self.steps // 10 - 1), self.log_every)
         require_whole("log_every", self.log_every)
         require_whole("eval_every", self.eval_every)
-        self.init_from = Path(source).expanduser().resolve() if (source := options.get("init_from")) else None
+        self.init_from = local_path(source).resolve() if (source := options.get("init_from")) else None
         settings = {**recipe.settings(), "init_from": self.init_from, **settings, **options.get("settings", {})}
         self._refuse_other_net(settings)
         for group in ("validation", "test"):
@@ -132,8 +133,11 @@ class Job:
         return report
 
     def _deliver(self, report: Report) -> None:
-        directory, answers = self.run.directory, (report.classes, report.figures.get("threshold"))
-        if fault := export(directory, self.trainer.step, self.predictor, self._sample(), self._inputs(), *answers):
+        directory, answers = (
+            self.run.directory,
+            Answers(report.classes, report.figures.get("threshold"), self.temperature),
+        )
+        if fault := export(directory, self.trainer.step, self.predictor, self._sample(), self._inputs(), answers):
             warning = f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}."
             report.warnings = [*report.warnings, warning]
         write_text(directory / PAGE, report.html())
@@ -179,10 +183,13 @@ class Job:
         }
 
     def _scores(self, inputs: Any) -> np.ndarray:
-        return np.asarray(probabilities(self.predictor.predict(inputs)))
+        return np.asarray(probabilities(self.predictor.predict(inputs), self.temperature))
 
     def _training_note(self) -> str:
-        recipe, weights = self.recipe, sum(v.shape.num_elements() for v in self.trainer.model.trainable_variables)
+        recipe, weights = (
+            self.recipe,
+            sum(own.variable.shape.num_elements() for own in trained_variables(self.trainer.model).values()),
+        )
         layers = f"hidden layers of {', '.join(map(str, recipe.hidden))} ({recipe.activation})"
         net = "The net has " + (
             "" if recipe.unused_fields() else f"{layers if recipe.hidden else 'no hidden layer'} and "

@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import tensorflow as tf
@@ -91,12 +91,14 @@ class Recipe:
         encode: Callable[[Any], Any],
         strategy: Any,
         label_smoothing: float = 0.0,
+        metrics: Mapping[str, Any] | None = None,
     ) -> Trainer:
         """For a recipe that `for_rows` has filled in."""
         return Trainer(
             lambda: self.build(shape, classes),
             self.make_optimizer(),
             loss=softmax_cross_entropy(label_smoothing),
+            metrics=metrics,
             encode=encode,
             reduction=self.reduction,
             seed=self.seed,

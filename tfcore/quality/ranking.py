@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..engine.ranking import exact_auc
+from ..engine.ranking import Side, exact_auc
 
 _MOST_CURVE_POINTS = 400
 _ENDS: tuple[Literal["left"], Literal["right"]] = ("left", "right")
@@ -21,7 +21,7 @@ class Ranking:
 
     @functools.cached_property
     def auc(self) -> float:
-        return exact_auc(self.positives, self.negatives)
+        return exact_auc(Side(self.positives), Side(self.negatives))
 
     def flagged(self, thresholds: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """True positives and false positives."""

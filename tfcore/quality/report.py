@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..files import SUMMARY, write_json, write_text
+from ..files import SUMMARY, local_path, write_json, write_text
 from . import calibration, uncertainty, verdict
 from .decision import Decision
 from .figures import figures_of
@@ -100,7 +100,7 @@ class Report:
 
     def save(self, directory: str | os.PathLike[str]) -> Path:
         """Writes `report.html`, whose path it returns, and `summary.json`. It replaces only an earlier report's."""
-        path = Path(directory).expanduser()
+        path = local_path(directory)
         refuse_foreign(path)
         html = self.html()
         path.mkdir(parents=True, exist_ok=True)

@@ -11,18 +11,20 @@ import tensorflow as tf
 
 from ..engine.variables import assign, named_variables
 from ..errors import InputError, first_line
-from ..files import replacing
+from ..files import local_path, replacing
 
 FOLDER = "checkpoints"
 _KEPT = 3
 
 
-def save(run_directory: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def save(run_directory: Path, arrays: Mapping[str, np.ndarray], kept_step: int | None = None) -> None:
+    """Removes all but the newest three and that of `kept_step`."""
     (run_directory / FOLDER).mkdir(exist_ok=True)
     with replacing(run_directory / FOLDER / f"step-{int(arrays['step']):09d}.npz") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
     for old in _newest_first(run_directory)[_KEPT:]:
-        old.unlink()
+        if _step_of(old) != kept_step:
+            old.unlink()
 
 
 def newest(run_directory: Path) -> tuple[dict[str, np.ndarray] | None, list[Path]]:
@@ -57,7 +59,7 @@ def weights_in(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def read_weights(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """From the checkpoint file `source`, or from the newest checkpoint of the run directory `source`."""
-    path = Path(source).expanduser()
+    path = local_path(source)
     weights = weights_in(read(path) if path.is_file() else newest(path)[0] or {})
     if not weights:
         raise InputError(f"There is no checkpoint at {path}; name a run directory or a file in its {FOLDER} folder.")
@@ -74,4 +76,8 @@ def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
 
 def _newest_first(run_directory: Path) -> list[Path]:
     paths = [path for path in (run_directory / FOLDER).glob("step-*.npz") if path.stem[5:].isdecimal()]
-    return sorted(paths, key=lambda path: int(path.stem[5:]), reverse=True)
+    return sorted(paths, key=_step_of, reverse=True)
+
+
+def _step_of(path: Path) -> int:
+    return int(path.stem[5:])

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from ..errors import InputError
-from ..files import PARTIAL, remove, write_json
+from ..files import PARTIAL, SUMMARY, local_path, remove, write_json
 
 if TYPE_CHECKING:
     from ..engine.workers import Workers
@@ -23,7 +23,7 @@ _MANIFEST, _LOCK = "run.json", ".lock"
 
 def directory_for(name: str | os.PathLike[str] | None, workers: "Workers") -> Path:
     """Without a name, the chief makes a new directory."""
-    return Path(workers.from_chief(lambda: str(new_directory())) if name is None else name).expanduser()
+    return local_path(workers.from_chief(lambda: str(new_directory())) if name is None else name)
 
 
 def new_directory() -> Path:
@@ -77,8 +77,16 @@ def stored_settings(source: Path) -> dict[str, Any]:
 
 def stored_manifest(directory: str | os.PathLike[str] | None) -> dict[str, Any]:
     """Empty where there is none."""
-    path = Path(directory or "").expanduser()
+    path = local_path(directory or "")
     return _read_manifest(path) if directory and (path / _MANIFEST).is_file() else {}
+
+
+def finished_step(directory: Path) -> int | None:
+    """The step at which the run finished, unless it has trained on since."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        summary = json.loads((directory / SUMMARY).read_bytes())
+        return summary["steps"] if summary["status"] == "finished" else None
+    return None
 
 
 def remove_if_unused(path: Path) -> None:

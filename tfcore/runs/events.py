@@ -17,6 +17,7 @@ PREFIX = "events.out.tfevents."
 Value = tf.compat.v1.Summary.Value
 _BUCKETS = 30
 _MOST_CURVES = 20
+_MAX_IMAGES, _MAX_TABLE_CELLS = 64, 400
 
 
 class EventFile:
@@ -50,9 +51,36 @@ def as_os_error() -> Iterator[None]:
         raise OSError(first_line(error)) from error
 
 
-def scalars(figures: Mapping[str, Any]) -> list[Any]:
-    """An undefined figure is left out: TensorBoard would draw it at 0."""
-    return [Value(tag=name, simple_value=value) for name, value in figures.items() if value is not None]
+def values(figures: Mapping[str, Any]) -> list[Any]:
+    return [value for tag, figure in figures.items() for value in _values_of(tag, np.asarray(figure))]
+
+
+def _values_of(tag: str, array: np.ndarray) -> list[Any]:
+    """A number as a scalar, `[height, width, channels]` as an image, a small array as a table, else a histogram."""
+    if array.ndim == 0:
+        # An undefined figure is left out: TensorBoard would draw it at 0.
+        return [Value(tag=tag, simple_value=float(array))] if np.isfinite(array) else []
+    if array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4) and array.size:
+        return [_images(tag, array.reshape(-1, *array.shape[-3:])[:_MAX_IMAGES])]
+    if array.ndim <= 2 and array.size <= _MAX_TABLE_CELLS:
+        cells = np.strings.mod("%.6g" if array.dtype.kind == "f" else "%d", np.atleast_2d(array))
+        return [_tensor_value(tag, "text", cells.astype(object))]
+    return [histogram(tag, array)]
+
+
+def _images(tag: str, images: np.ndarray) -> Any:
+    """Floats from 0 to 1 and uint8 are shown as they are, and other values are stretched over the same range."""
+    if images.dtype != np.uint8:
+        values = np.nan_to_num(images.astype(np.float32)).astype(np.float64)
+        low, high = min(0, values.min()), max(1, values.max())
+        images = np.rint(255 * (values - low) / (high - low)).astype(np.uint8)
+    height, width = (str(size).encode() for size in images.shape[1:3])
+    return _tensor_value(tag, "images", [width, height, *(tf.io.encode_png(image).numpy() for image in images)])
+
+
+def _tensor_value(tag: str, plugin: str, content: Any) -> Any:
+    metadata = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": plugin})
+    return Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(content, tf.string))
 
 
 def histogram(tag: str, values: np.ndarray) -> Any:
@@ -87,5 +115,4 @@ def pr_curves(name: str, curves: Curves) -> list[Any]:
 def text(tag: str, content: str) -> Any:
     # TensorBoard renders text as Markdown; an indented block shows it as it is.
     block = "\n".join(f"    {line}" for line in content.splitlines())
-    metadata = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "text"})
-    return Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(block))
+    return _tensor_value(tag, "text", block)

@@ -1,6 +1,6 @@
 """Turning what a user records into log lines, TensorBoard values and the latest figures of each kind."""
 
-import numbers
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ import tensorflow as tf
 from ..engine.ranking import Curves
 from ..engine.scores import MemberScores
 from ..engine.variables import named_variables
-from ..errors import InputError
+from ..errors import InputError, shortened
 from ..files import plain
 from . import checkpoints, events
 from .logs import Logs
@@ -20,6 +20,7 @@ from .pace import Pace
 # The graph and the weights go beside the training scores. Single numbers go apart, so that none hides a score.
 MAIN_GROUP, _LOOSE_GROUP = "train", "own"
 _RESERVED = ("step", "steps", "steps_per_second", "compile_seconds", "mode", "status", _LOOSE_GROUP, checkpoints.FOLDER)
+_MAX_JSON_VALUES = 10_000
 
 
 class Records:
@@ -30,28 +31,31 @@ class Records:
 
     def add(self, step: int, values: Mapping[str, Any]) -> None:
         groups = {name: _arrays(name, value) for name, value in values.items() if isinstance(value, Mapping)}
-        loose = {name: _number(name, value) for name, value in values.items() if name not in groups}
+        loose = {name: _array(name, value) for name, value in values.items() if name not in groups}
         for name in values:
             # A group's name becomes a folder's.
             if name in _RESERVED or (name in groups and not re.fullmatch(r"[\w-]+", name)):
                 raise InputError(
                     f"{name!r} cannot name a record; use letters, digits, _ and -, and none of {_RESERVED}."
                 )
-        line = plain(loose)
-        self.logs.write_values(_LOOSE_GROUP, step, events.scalars(line))
-        self.latest |= line
+        line = self._write(_LOOSE_GROUP, step, loose)
+        self.latest |= plain(loose)
         for group, figures in groups.items():
             curves = {name: value for name, value in figures.items() if isinstance(value, Curves)}
             self._unwritten_curves |= {(group, name): (step, value) for name, value in curves.items()}
-            kept = {name: plain(value) for name, value in figures.items() if name not in curves}
-            line[group] = {name: value for name, value in kept.items() if not isinstance(value, list)}
-            self.logs.write_values(group, step, events.scalars(line[group]))
+            kept = {name: value for name, value in figures.items() if name not in curves}
+            line[group] = self._write(group, step, kept)
             earlier = self.latest.get(group)
             is_same_step = isinstance(earlier, dict) and earlier["step"] == step
-            self.latest[group] = (earlier if is_same_step else {}) | kept | {"step": step}  # type: ignore[operator]
+            self.latest[group] = (earlier if is_same_step else {}) | plain(kept) | {"step": step}
         self.logs.write_line(step, line)
         if self._pace.is_due:
             self.add_pictures(step)
+
+    def _write(self, group: str, step: int, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Writes each for TensorBoard, and returns those that are small enough for a line of JSON."""
+        self.logs.write_values(group, step, events.values(arrays))
+        return {name: plain(array) for name, array in arrays.items() if array.size <= _MAX_JSON_VALUES}
 
     def add_pictures(self, step: int) -> None:
         """Weight histograms and the newest PR curves, which cost too much to write with every record."""
@@ -72,20 +76,15 @@ class Records:
 
 
 def _arrays(group: str, figures: Mapping[str, Any]) -> dict[str, Any]:
-    def checked(name: str, value: Any) -> Any:
-        if isinstance(value, Curves | numbers.Real):
-            return value
-        array = np.asarray(value)
-        if array.dtype.kind not in "biuf":
-            raise InputError(f"{group}/{name} is {value!r}; only numbers can be recorded.")
-        return array
-
     figures = {**figures, **figures.singly()} if isinstance(figures, MemberScores) else figures
-    return {str(name): checked(name, value) for name, value in figures.items()}
+    return {
+        str(name): value if isinstance(value, Curves) else _array(f"{group}/{name}", value)
+        for name, value in figures.items()
+    }
 
 
-def _number(name: str, value: Any) -> Any:
-    array = np.asarray(value)
-    if array.ndim or array.dtype.kind not in "biuf":
-        raise InputError(f"{name} is not a single number; record a number, scores or a dict of numbers.")
-    return array
+def _array(name: str, value: Any) -> np.ndarray:
+    with contextlib.suppress(ValueError):  # Rows of different lengths.
+        if (array := np.asarray(value)).dtype.kind in "biuf":
+            return array
+    raise InputError(f"{name} is {shortened(repr(value), 60)}; only numbers and arrays of numbers can be recorded.")

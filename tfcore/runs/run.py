@@ -13,11 +13,13 @@ import numpy as np
 
 from ..engine.loop import Loop
 from ..engine.plan import Plan
+from ..engine.rows import digest
 from ..engine.trainer import Trainer
 from ..errors import InputError, require_whole
-from ..files import SUMMARY, plain, write_json
+from ..files import SUMMARY, plain, rename, write_json
 from . import checkpoints, events, recipe
-from .directory import claimed, directory_for, remove_if_unused, write_manifest
+from .code import CodeRecord
+from .directory import claimed, directory_for, finished_step, remove_if_unused, write_manifest
 from .logs import Logs, Position
 from .pace import Pace
 from .profiling import Profile
@@ -72,9 +74,12 @@ class Run:
         self._signals, self._pace = Signals(), Pace(_SECONDS_BETWEEN_CHECKPOINTS)
         self._position, self._latest = Position(), dict[str, Any]()
         self._restored_weights: dict[str, np.ndarray] = {}
-        self._planned_steps = 0
+        self._planned_steps, self._earlier_totals = 0, list[int]()
         self._results: dict[str, Any] = {}
         self._has_written = self._has_opened = False
+        self._code = CodeRecord(self.directory, trainer, None)
+        # Of the checkpoint that ended a loop, so that leaving the run need not save the same again.
+        self._saved_digests: dict[str, str] | None = None
 
     def __enter__(self) -> "Run":
         if self._has_opened or self._trainer.keeper:
@@ -117,12 +122,18 @@ class Run:
     def after_training(self) -> None:
         """So that a slip in the code after the loop loses no training."""
         if self.is_chief and self._trainer.step != self.saved_step:
-            self._save("running")
+            self._records.add_pictures(self._trainer.step)
+            self._save("running", may_be_last=True)
+
+    def had_reached(self, steps: int) -> bool:
+        return self.resumed_from is not None and steps <= self.resumed_from and steps in self._earlier_totals
 
     def _begin(self, plan: Plan, loop: Loop) -> None:
-        current, step = recipe.describe(self._trainer, plan, loop), self._trainer.step
-        self._refuse_changes(current, loop)
-        self._manifest |= plain(current)
+        data, step = plain(recipe.describe_data(plan)), self._trainer.step
+        recipe.refuse_other_values(self.directory, self._manifest.get("data"), data)
+        self.notes += self._code.compare(plan.feed.sample.layout, trains=step < plan.steps)
+        self._refuse_overwritten_weights(loop)
+        self._manifest |= {"data": data, "code": plain(self._code.current)}
         self._planned_steps = plan.steps
         plans = self._manifest.setdefault("plans", [])
         if step < plan.steps and (not plans or plans[-1]["steps"] != plan.steps):
@@ -164,7 +175,7 @@ class Run:
         if self._has_written and not self._trainer.diverged:
             self._records.add_pictures(self._trainer.step)
             early = "interrupted" if self._signals.pending else "stopped"
-            self._save(early if self._trainer.step < self._planned_steps else "finished")
+            self._save(early if self._trainer.step < self._planned_steps else "finished", may_be_last=True)
 
     def _resume(self) -> None:
         self._workers.require_alike(lambda: self._settings)
@@ -179,6 +190,10 @@ class Run:
             self._results = stored.get("results", {})
             self.arrays = {name.removeprefix(_ARRAYS): state[name] for name in state if name.startswith(_ARRAYS)}
             self.resumed_from = self.saved_step = self._trainer.step
+            manifest = self._workers.from_chief(lambda: self._manifest)
+            self._earlier_totals = [self.resumed_from, *(plan["steps"] for plan in manifest.get("plans", []))]
+            self._code = CodeRecord(self.directory, self._trainer, stored.get("code", manifest.get("code")))
+            self._saved_digests = _digests(state)
         elif state:
             self._trainer.restore_weights(state)
 
@@ -193,6 +208,8 @@ class Run:
         if state is not None:
             for part, values in current.items():
                 recipe.refuse_other_values(self.directory, manifest.get(part), values)
+            if (finished := finished_step(self._path)) is not None:
+                manifest["finished_step"] = finished
         elif (self._path / SUMMARY).exists():
             raise InputError(f"{self.directory} holds a run whose checkpoints are gone; use a new run directory.")
         else:
@@ -201,16 +218,7 @@ class Run:
         self._manifest = manifest | plain(current)
         return state
 
-    def _refuse_changes(self, current: dict[str, Any], loop: Loop) -> None:
-        recipe.refuse_other_values(self.directory, self._manifest.get("data"), current["data"])
-        code = self._manifest.get("code")
-        if code and code["toolchain"] == current["code"]["toolchain"] and code["devices"] != current["code"]["devices"]:
-            self.notes.append(f"The run was on {code['devices']}, so edits to the model's code cannot be detected.")
-        elif code and code["toolchain"] == current["code"]["toolchain"]:
-            recipe.refuse_other_code(self.directory, code, current["code"], self._trainer)
-        elif code:
-            # Another release may trace the same model to other ops, and must still be able to resume the run.
-            self.notes.append("TensorFlow or tfcore has changed, so edits to the model's code cannot be detected.")
+    def _refuse_overwritten_weights(self, loop: Loop) -> None:
         restored, self._restored_weights = self._restored_weights, {}
         for name, value in restored.items():
             if value.dtype.kind == "f" and not np.array_equal(value, loop.variables[name].numpy(), equal_nan=True):
@@ -221,19 +229,23 @@ class Run:
         """Opened on first use, so that a run that is refused leaves the directory as it found it."""
         write_manifest(self._path, self._manifest)
         for path in self._damaged:
-            path.replace(path.with_suffix(".damaged"))
+            rename(path, path.with_suffix(".damaged"))
         logs = Logs(self._path, self._position, 0 if self.resumed_from is None else self.resumed_from + 1)
         self._cleanup.callback(logs.close)
         self._has_written = True
         return Records(logs, self._trainer.model, self._latest)
 
-    def _save(self, status: str) -> None:
+    def _save(self, status: str, may_be_last: bool = False) -> None:
         with self._pace.timed():
             self._records.add_curves()
-            own = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
-            text = json.dumps(own | {"state": self.state, "results": self._results}, default=plain)
+            own: dict[str, Any] = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
+            own |= {"state": self.state, "results": self._results, "code": self._code.for_checkpoint()}
             arrays = self._trainer.state() | {_ARRAYS + name: array for name, array in self.arrays.items()}
-            checkpoints.save(self._path, arrays | {"run": np.frombuffer(text.encode(), np.uint8)})
+            arrays["run"] = np.frombuffer(json.dumps(own, default=plain).encode(), np.uint8)
+            digests = _digests(arrays) if may_be_last else None
+            if digests is None or digests != self._saved_digests:
+                checkpoints.save(self._path, arrays, kept_step=self._manifest.get("finished_step"))
+            self._saved_digests = digests
             self.saved_step = self._trainer.step
             self._write_summary(status)
 
@@ -245,3 +257,7 @@ class Run:
         for name, value in self._results.items():
             summary[name] = self._latest.get(name, {}) | value if isinstance(value, dict) else value
         write_json(self._path / SUMMARY, summary)
+
+
+def _digests(arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
+    return {name: f"{np.shape(array)} {digest(np.asarray(array).ravel())}" for name, array in arrays.items()}

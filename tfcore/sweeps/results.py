@@ -76,10 +76,7 @@ class Results:
         choices = [hparams.HParam(name, hparams.Discrete({row[name] for row in self.rows})) for name in Trial._fields]
         _write_events(folder, hparams.hparams_config_pb(choices, list(map(hparams.Metric, names))))
         for row in self.rows:
-            trial, values = (
-                _trial(row),
-                events.scalars({name: row[name] for name in names if not math.isnan(row[name])}),
-            )
+            trial, values = _trial(row), events.values({name: row[name] for name in names})
             start = hparams.hparams_pb(trial._asdict(), trial_id=trial.name)
             _write_events(folder / trial.name, start, tf.compat.v1.Summary(value=values))
 

@@ -15,7 +15,7 @@ import tqdm
 from ..engine.devices import Devices
 from ..engine.members.trainer import MemberTrainer
 from ..errors import InputError, counted, require_range, require_whole
-from ..files import SUMMARY, plain, write_json
+from ..files import SUMMARY, plain, rename, write_json
 from ..quality.decision import Decision
 from ..runs.directory import claimed, directory_for, stored_manifest, stored_settings, write_manifest
 from ..runs.recipe import refuse_other_values
@@ -198,9 +198,9 @@ class Sweep:
             hidden = stored["hidden"]
             earlier = Unit(Trial(stored["activation"], hidden[0], len(hidden), stored["learning_rate"]), stored["seed"])
             if earlier != Unit(trial, seed):
-                best.rename(best.with_name(f"{BEST}-{earlier.name}"))
+                rename(best, best.with_name(f"{BEST}-{earlier.name}"))
         if not best.exists() and (kept := best.with_name(f"{BEST}-{Unit(trial, seed).name}")).exists():
-            kept.rename(best)
+            rename(kept, best)
         return seed
 
     def _units(self, trial: Trial) -> list[Unit]:

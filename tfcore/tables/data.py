@@ -3,12 +3,12 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, counted, listed, quoted, require_range, require_whole
+from ..files import local_path
 from .cells import Cells, Spelling, as_names
 from .copies import originals, repeats_are_copies, row_keys
 from .familiar import Familiar
@@ -145,7 +145,7 @@ def _check_split(data: Any, test_data: Any, train_rows: int | None, test_share: 
         require_whole("train_rows", train_rows)
     if test_share is not None:
         require_range("test_share", test_share, below=1, zero=False)
-    files = {Path(each).expanduser().resolve() for each in (data, test_data) if isinstance(each, str | os.PathLike)}
+    files = {local_path(each).resolve() for each in (data, test_data) if isinstance(each, str | os.PathLike)}
     if data is test_data or (
         isinstance(test_data, str | os.PathLike) and isinstance(data, str | os.PathLike) and len(files) == 1
     ):

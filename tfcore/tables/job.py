@@ -12,7 +12,7 @@ import tensorflow as tf
 from ..engine.rows import Rows
 from ..engine.trainer import Trainer
 from ..errors import InputError, listed, quoted
-from ..files import plain, write_json
+from ..files import local_path, plain, write_json
 from ..jobs.export import Inputs
 from ..jobs.job import Job, Options
 from ..jobs.stopping import EarlyStopping, check_interval
@@ -167,14 +167,14 @@ def column_notes(table: Table, kinds: dict[str, str]) -> list[str]:
 
 def _stored_encoding(directory: Any, init_from: Any, table: Table) -> Encoding | None:
     """Weights mean nothing under another encoding, so a run keeps its own, or that of the run it started from."""
-    own = directory and Path(directory).expanduser()
+    own = directory and local_path(directory)
     if own and (own / _ENCODING).is_file():
         # Otherwise this is another table, and the run will refuse it by name.
         stored = stored_settings(own)
         is_same = all(stored.get(name) == value for name, value in plain(table.settings).items())
         path = own / _ENCODING if is_same else None
     else:
-        path = init_from and run_of(Path(init_from).expanduser()) / _ENCODING
+        path = init_from and run_of(local_path(init_from)) / _ENCODING
     if not path:
         return None
     try:

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, first_line
+from ..files import local_path
 from ..limits import require_memory
 from . import dates, delimited
 from .cells import Cells, Hints, Spelling
@@ -92,7 +93,7 @@ class Reader:
         yield table.rename_columns(distinct_names(table.column_names))
 
     def _file_tables(self, cleanup: contextlib.ExitStack) -> Iterator[pa.Table]:
-        path = Path(self._data).expanduser()
+        path = local_path(self._data)
         if not path.is_file():
             raise InputError(f"There is no file at {self.source!r}; name a CSV, TSV, .xlsx or Parquet file.")
         connection = cleanup.enter_context(connect())
@@ -109,7 +110,7 @@ class Reader:
 
     def _as_text(self, cleanup: contextlib.ExitStack) -> tuple[Path, Layout]:
         """The file, or a temporary copy that DuckDB can read."""
-        path, notes = Path(self._data).expanduser(), []
+        path, notes = local_path(self._data), []
         folder, magic = Path(cleanup.enter_context(tempfile.TemporaryDirectory())), _magic(path)
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{self.source} is an old or encrypted workbook; save the table as .xlsx or CSV.")

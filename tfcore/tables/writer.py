@@ -1,4 +1,4 @@
-"""Writing a table a batch at a time, whole or not at all."""
+"""Writing a table a batch at a time."""
 
 import itertools
 import os
@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError, first_line
-from ..files import replacing_path
 from .database import connect
 from .layout import FORMULA_START
 
@@ -33,7 +32,8 @@ def output_format(path: Path) -> str:
     raise InputError(f"The output's name, {path}, must end in one of {', '.join(_FORMATS)}.")
 
 
-def write_table(path: Path, tables: Iterator[pa.Table]) -> None:
+def write_table(partial: Path, path: Path, tables: Iterator[pa.Table]) -> None:
+    """Writes the file `partial` in the format of `path`, which it is to become."""
     options = output_format(path)
     tables = tables if "parquet" in options else map(_for_spreadsheets, tables)
     first, failures = next(tables), list[BaseException]()
@@ -45,7 +45,7 @@ def write_table(path: Path, tables: Iterator[pa.Table]) -> None:
         except BaseException as error:  # DuckDB would keep only its text.
             failures.append(error)
 
-    with replacing_path(path) as partial, connect() as connection:
+    with connect() as connection:
         connection.execute("SET threads = 1")  # So that rows are pulled on this thread, and never pile up.
         # As a bare stream: given the reader itself, DuckDB lets Arrow read ahead without limit.
         connection.register("scored", pa.RecordBatchReader.from_batches(first.schema, batches()).__arrow_c_stream__())

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from ...errors import InputError
+from ..arguments import model_options, option_values
 from ..layers import ACTIVATIONS, MLP, Dense, SlimMLP
-from ..objective import options_taken
-from ..variables import named_variables
+from ..trainable import trained_variables
+from ..variables import keras_objects, named_variables
 from .mapping import mapped, mapped_with_gradients
 from .stand_in import StandIn
 
@@ -93,15 +94,18 @@ class MappedBlock(Block):
 
     def __init__(self, modules: Sequence[tf.Module], seeds: Sequence[int]) -> None:
         super().__init__(modules, seeds)
-        template, options = modules[0], options_taken(modules[0])
+        template, options = modules[0], model_options(modules[0])
+        if keras_objects(template):
+            raise InputError("A member's model cannot hold Keras layers; use tf.Variables, or train it alone.")
+        trained = trained_variables(template).keys()
         self._seeds = np.array(seeds, np.int64)
 
         # A closure, so that the template's own variables are neither trained nor saved.
         def call_one(values: dict[str, tf.Tensor], inputs: Any, training: bool, seed: tf.Tensor) -> Any:
+            values = {name: value if name in trained else tf.stop_gradient(value) for name, value in values.items()}
             swaps = {id(old): StandIn(values[name], old) for name, old in named_variables(template).items()}
-            offered = {"training": training, "is_training": training, "seed": seed}
             with tf.GradientTape() if tf.executing_eagerly() else contextlib.nullcontext() as tape:
-                outputs = copy.deepcopy(template, dict(swaps))(inputs, **{name: offered[name] for name in options})
+                outputs = copy.deepcopy(template, dict(swaps))(inputs, **option_values(options, training, seed))
             if tape and any(id(used) in swaps for used in tape.watched_variables()):
                 raise InputError(
                     "A member's model reaches a variable through a closure; use `self` in a method instead."

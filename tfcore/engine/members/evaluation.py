@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..evaluation import Evaluation, joined
+from ...errors import InputError
+from ..evaluation import MIXES_ROWS, Cut, Evaluation, counted_rows, joined
 from ..graphs import trace
 from ..rows import Batch, Rows
 from .mapping import by_member
@@ -20,7 +21,8 @@ class MemberEvaluation(Evaluation):
 
     def own_outputs(self, rows: Rows) -> list[np.ndarray]:
         without = tuple(name for name, metric in self._objective.metrics.items() if metric.exact)
-        outputs = joined(self._pass(rows, None, without, True)[0], axis=1)
+        [(_, cut)] = self._with_cuts([rows], None)
+        outputs = joined(self._pass(rows, cut, without, True)[0], axis=1)
         return [own[: len(subset)] for own, subset in zip(outputs, own_rows(rows, self._lanes), strict=True)]
 
     def _scored_rows(self, rows: Rows) -> int:
@@ -33,30 +35,42 @@ class MemberEvaluation(Evaluation):
     def _counted(self, rows: Rows, outputs: list[Any]) -> Any:
         """For each member."""
         kept = []
-        for own, subset in zip(joined(outputs, axis=1), own_rows(rows, self._lanes), strict=True):
-            counted = rows.weights > 0 if rows.weights is not None and rows.weights.ndim == 1 else slice(len(subset))
-            kept.append((rows.host.labels[subset][counted], own[: len(subset)][counted]))
+        for index, (own, subset) in enumerate(zip(joined(outputs, axis=1), own_rows(rows, self._lanes), strict=True)):
+            columns = None if rows.weights is None else rows.weights.reshape(len(rows), -1).T
+            kept.append(counted_rows(rows, subset, None if columns is None else columns[index % len(columns)], own))
         return kept
 
     def _batch_size(self, rows: Rows) -> int:
         return min(max(map(len, own_rows(rows, self._lanes))), max(64, _ROWS_PER_CALL // self._lanes))
 
-    def _calls(self, rows: Rows, batch_size: int) -> Iterator[tuple[Any, ...]]:
-        subsets = own_rows(rows, self._lanes)
+    def _calls(self, rows: Rows, cut: Cut) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        if cut.keeps_whole:
+            raise InputError(f"{MIXES_ROWS}, which members cannot take; train such a model alone.")
+        subsets, batch_size = own_rows(rows, self._lanes), cut.batch_size
         lengths = np.array([len(subset) for subset in subsets])
         for start in range(0, lengths.max(), batch_size):
             places = np.arange(start, start + batch_size)
             batch = rows.take(np.concatenate([subset[places % len(subset)] for subset in subsets]))
-            yield batch, *map(tf.constant, ((places < lengths[:, None]).ravel(), np.int64(-1 - start // batch_size)))
+            counted, step = (places < lengths[:, None]).ravel(), np.int64(-1 - start // batch_size)
+            yield batch_size, (batch, tf.constant(counted), tf.constant(step))
 
-    def _function(self, rows: Rows, batch_size: int, without: tuple[str, ...]) -> Callable[..., Any]:
+    def _function(
+        self,
+        rows: Rows,
+        batch_size: int,
+        without: tuple[str, ...],
+        is_spread: bool,
+        is_traced: bool,
+        is_all: bool = False,
+    ) -> Callable[..., Any]:
         objective, has_labels, size = self._objective, rows.has_labels, self._lanes * batch_size
 
         def score(batch: Batch, counted: tf.Tensor, step: tf.Tensor) -> tuple[Any, Any]:
-            outputs, sums = self._outputs(batch.inputs, step), {}
+            outputs, sums = self._outputs(batch.inputs, step, is_spread), {}
             if has_labels:
-                sums = objective.sums(batch, outputs, objective.total_loss(batch, outputs, counted), counted, without)
+                total_loss = objective.total_loss(batch, outputs, counted, False)
+                sums = objective.sums(batch, outputs, total_loss, counted, without)
             return by_member(outputs, self._lanes), sums
 
         specs = rows.host.specs(size), tf.TensorSpec([size], tf.bool), tf.TensorSpec([], tf.int64)
-        return score if self._eager else trace(score, *specs)
+        return trace(score, *specs) if is_traced else score

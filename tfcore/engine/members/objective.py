@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...errors import InputError
-from ..objective import Objective
+from ..objective import TRIAL_ROWS, Objective
 from ..rows import Batch, Rows
 from .mapping import by_member, mapped
 
@@ -16,20 +16,23 @@ from .mapping import by_member, mapped
 class MemberObjective(Objective):
     """Each sum and each figure gains a leading member axis."""
 
-    def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None = None) -> tf.Tensor:
-        losses = self.losses(self._with_own_weights(batch), outputs, counted)
-        return tf.reduce_sum(by_member(losses, self.model.size), axis=1)
+    def encoded(self, inputs: Any, training: bool, seed: tf.Tensor) -> Any:
+        if "seed" in self._encode_options:
+            raise InputError("Members share one encode, which has no seed of theirs; draw in the model instead.")
+        return super().encoded(inputs, training, seed)
+
+    def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None, training: bool) -> tf.Tensor:
+        return tf.reduce_sum(by_member(self.losses(batch, outputs, counted, training), self.model.size), axis=1)
 
     def sums(
         self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
     ) -> Any:
-        batch, members = self._with_own_weights(batch), self.model.size
+        members = self.model.size
         weights = by_member(self.weights(batch, counted), members)
         result = {"loss": (total_loss, tf.reduce_sum(weights, 1)), "rows": tf.math.count_nonzero(weights, 1)}
-        metrics = {name: metric for name, metric in self.metrics.items() if name not in without}
-        if metrics:
-            own = (*by_member((batch.labels, outputs), members), weights > 0)
-            result |= mapped(lambda one: {name: m.sums(*one) for name, m in metrics.items()}, own)
+        if self.metrics.keys() - without:
+            own = (*by_member((self.labels(batch), outputs), members), weights)
+            result |= mapped(lambda one: self.metric_sums(one[0], one[1], one[2], batch.is_weighted, without), own)
         return result
 
     def figures(self, totals: Any, kept: Any = None) -> dict[str, Any]:
@@ -47,11 +50,11 @@ class MemberObjective(Objective):
             raise InputError(
                 f"The weights have {columns[0]} columns; their number must divide the {self.model.size} members."
             )
-        return rows.take(rows.extreme_rows() * self.model.size)
+        return rows.take_checked(np.tile(rows.spread(TRIAL_ROWS), self.model.size))
 
-    def _with_own_weights(self, batch: Batch) -> Batch:
+    def own_weights(self, batch: Batch) -> Any:
         if not tf.is_tensor(batch.weights) or batch.weights.shape.rank == 1:
-            return batch
+            return batch.weights
         columns = batch.weights.shape[1]
         own = np.repeat(np.arange(self.model.size) % columns, batch.size // self.model.size)
-        return batch._replace(weights=tf.gather(tf.reshape(batch.weights, [-1]), np.arange(batch.size) * columns + own))
+        return tf.gather(tf.reshape(batch.weights, [-1]), np.arange(batch.size) * columns + own)

@@ -48,6 +48,11 @@ class MemberTrainer(Trainer):
         super().__init__(model, optimizer, **options)
         self._programs.makes_variables = False
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "optimizer":
+            raise AttributeError("The members' rates come from the first optimizer; use a schedule to change them.")
+        super().__setattr__(name, value)
+
     @property
     def active(self) -> np.ndarray:
         """Which members the next step would train."""

@@ -1,0 +1,132 @@
+"""The Python values that a trace may have turned into constants, recorded so that a later change to one is noticed."""
+
+import argparse
+import collections
+import contextlib
+import dataclasses
+import dis
+import functools
+import sys
+import types
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+# What these hold inside is not the user's to change.
+_LIBRARIES = sys.stdlib_module_names | {"tensorflow", "tfcore", "numpy", "scipy", "pandas", "sklearn", "absl", "wrapt"}
+_PLAIN = (int, float, complex, str, bytes, np.generic, types.NoneType)
+_TfFunction = tf.types.experimental.PolymorphicFunction
+
+
+class Snapshot:
+    """All that can be reached from `roots` through attributes, containers, closures and the globals that code names.
+
+    Two snapshots are equal if they found the same numbers, text and array contents, and the very same other objects.
+    """
+
+    def __init__(self, *roots: Any) -> None:
+        self._values: list[Any] = []
+        # Keeps each object alive, so that no other can take its id.
+        self._objects: dict[int, Any] = {}
+        waiting = list(roots)
+        while waiting:
+            value = waiting.pop()
+            self._values.append(repr(value) if isinstance(value, _PLAIN) else id(value))
+            if not isinstance(value, _PLAIN) and id(value) not in self._objects:
+                self._objects[id(value)] = value
+                waiting += _parts(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self._values == other._values
+
+    def clear_tf_functions(self) -> None:
+        """Makes each `tf.function` that was found trace again, as its own traces hold the old values too."""
+        for value in self._objects.values():
+            if isinstance(value, _TfFunction):
+                value._function_cache.clear()
+
+
+def _parts(value: Any) -> list[Any]:
+    match value:
+        case tf.Variable() | tf.Tensor() | types.ModuleType():
+            return []
+        case np.ndarray() if value.dtype.hasobject:
+            return value.ravel().tolist()
+        case np.ndarray():
+            return [str(value.shape), zlib.crc32(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)]
+        case dict() | types.MappingProxyType():
+            return [*value.keys(), *value.values()]
+        case list() | tuple() | set() | frozenset() | collections.deque():
+            return list(value)
+        case types.FunctionType():
+            return list(_used_by(value))
+        case types.MethodType():
+            return [value.__func__, value.__self__]
+        case functools.partial():
+            return [value.func, value.args, value.keywords]
+        case property():
+            return [value.fget]
+        case staticmethod() | classmethod():
+            return [value.__func__]
+        case _TfFunction():
+            return [value.python_function]
+        case type():
+            return [] if _is_library(value.__module__, "keras") else [*vars(value).values(), *value.__bases__]
+    return _attributes(value)
+
+
+def _attributes(value: Any) -> list[Any]:
+    own = getattr(value, "__dict__", {})
+    is_open = isinstance(value, tf.Module | types.SimpleNamespace | argparse.Namespace)
+    if _is_library(type(value).__module__) and not is_open:
+        return [own.get("__wrapped__")]
+    if dataclasses.is_dataclass(value):
+        own = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)} | own
+    # Each instance has its own copy of a method that is a tf.function.
+    methods = [getattr(value, name) for name in _tf_function_names(type(value))]
+    kept = [part for name, part in own.items() if not name.startswith(("_self_", "_name_scope"))]
+    return [type(value), *kept, *methods]
+
+
+def _used_by(function: types.FunctionType) -> Iterator[Any]:
+    yield getattr(function, "__wrapped__", None)
+    module = function.__globals__.get("__name__", "")
+    is_own = not _is_library(module, "keras")
+    if not is_own and not module.startswith("tfcore."):
+        return
+    global_names, attribute_names = _names_in(function.__code__) if is_own else ((), ())
+    used = [function.__defaults__, function.__kwdefaults__, *map(function.__globals__.get, global_names)]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # The cell is empty.
+            used.append(cell.cell_contents)
+    for value in used:
+        yield value
+        yield from _named_attributes(value, attribute_names)
+
+
+def _named_attributes(value: Any, names: Collection[str]) -> list[Any]:
+    """For objects that are not searched whole, as in `config.RATE` of a module or `run.state`."""
+    own = getattr(value, "__dict__", None)
+    is_library_module = isinstance(value, types.ModuleType) and _is_library(value.__name__, "keras")
+    return [own[name] for name in names if name in own] if isinstance(own, Mapping) and not is_library_module else []
+
+
+@functools.lru_cache(1024)
+def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
+    """The globals that the code reads, and all the names that it uses, with those of the functions defined in it."""
+    inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return sorted(read.union(*(own for own, _ in inner))), sorted({*code.co_names}.union(*(own for _, own in inner)))
+
+
+def _tf_function_names(kind: type) -> list[str]:
+    own = [base for base in kind.__mro__ if not _is_library(base.__module__, "keras")]
+    return [name for base in own for name, part in vars(base).items() if isinstance(part, _TfFunction)]
+
+
+def _is_library(module: str, *others: str) -> bool:
+    package = str(module).partition(".")[0]
+    return package in _LIBRARIES or package in others

@@ -1,0 +1,90 @@
+"""Noticing that the user's code was edited since a run was saved."""
+
+import contextlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..engine import fingerprint
+from ..engine.trainer import Trainer
+from .recipe import refusal, refuse_other_values
+
+_PARTS = {"model": "the model's code", "loss": "the loss's code", "update": "the code that updates variables"}
+# Digests can be compared only where these are the same.
+_CONDITIONS = {
+    "version": "This release of tfcore reads a model's code differently",
+    "tensorflow": "The run was made with TensorFlow {}",
+    "devices": "The run was on {}",
+    "layout": "The run's first batch had other shapes",
+}
+
+
+class CodeRecord:
+    """Digests of the user's model, loss and schedule, as each checkpoint stores them.
+
+    A loop may change a Python value that the code reads, and so its digests. A run resumes only with the `latest`
+    ones, but a call that trains nothing may also have `earlier` ones.
+
+    Attributes:
+      current: the description of the code that last trained.
+    """
+
+    def __init__(self, directory: Path, trainer: Trainer, stored: Mapping[str, Any] | None) -> None:
+        self._directory, self._trainer = directory, trainer
+        # Until it has been compared with the code at hand.
+        self._stored = stored
+        self._earlier: list[dict[str, str]] = []
+        self.current: dict[str, Any] = {}
+
+    def compare(self, layout: str, trains: bool) -> list[str]:
+        """Before training on rows of that layout. Refuses other code, and returns a note if it cannot tell."""
+        trainer, stored, notes = self._trainer, self._stored, []
+        current = {"version": fingerprint.VERSION, "tensorflow": tf.__version__, "numpy": np.__version__}
+        current |= {"devices": str(trainer.devices), "layout": layout, "digests": trainer.code_digests(layout)}
+        current |= {
+            "mode": trainer.mode,
+            "chosen_mode": trainer.chosen_mode,
+            "initial_moments": trainer.initial_moments,
+        }
+        if stored and (name := next((name for name in _CONDITIONS if stored.get(name) != current[name]), None)):
+            notes = [f"{_CONDITIONS[name].format(stored.get(name))}, so edits since then cannot be detected."]
+        elif stored:
+            if not self._is_latest(stored, current, trains):
+                self.current = current
+                return []
+            self._earlier = list(stored["earlier"])
+        if stored and stored["mode"] != current["mode"]:
+            notes.append(f"The run goes on in mode {current['mode']}, which rounds otherwise than {stored['mode']}.")
+        self._stored, self.current = None, current
+        if current["digests"] not in self._earlier:
+            self._earlier.append(current["digests"])
+        return notes
+
+    def for_checkpoint(self) -> Mapping[str, Any] | None:
+        if self._stored or not self.current:
+            return self._stored
+        latest = [self.current["digests"]]
+        # The loop's last body may have changed a value again. Code that no longer runs must not cost the checkpoint.
+        with contextlib.suppress(Exception):
+            latest.append(self._trainer.code_digests(self.current["layout"]))
+        return self.current | {"latest": latest, "earlier": self._earlier}
+
+    def _is_latest(self, stored: Mapping[str, Any], current: Mapping[str, Any], trains: bool) -> bool:
+        digests = current["digests"]
+        is_latest = not digests or not stored["digests"] or digests in stored["latest"]
+        if not is_latest and digests not in stored["earlier"]:
+            part = next(name for name in _PARTS if digests[name] != stored["digests"][name])
+            raise refusal(self._directory, f"{_PARTS[part]} has changed")
+        if not is_latest and trains:
+            change = "its loop had changed a Python value that the model, the loss or the schedule reads"
+            raise refusal(self._directory, change, "Keep that value in run.state, and set it again before train()")
+        if "auto" not in (stored["chosen_mode"], current["chosen_mode"]):
+            refuse_other_values(self._directory, {"mode": stored["mode"]}, {"mode": current["mode"]})
+        before, now = stored["initial_moments"], current["initial_moments"]
+        is_same_start = len(before) == len(now) and np.allclose(before, now, rtol=1e-5, atol=1e-4)
+        if not is_same_start and self._trainer.starts_alike():
+            raise refusal(self._directory, "the model's initial weights have changed")
+        return is_latest
