@@ -113,12 +113,13 @@ def test_a_flag_that_would_never_be_set_is_refused():
 
 
 class Tallying(Net):
-    def __init__(self):
+    def __init__(self, masks):
         super().__init__()
+        self.masks = masks
         self.rows, self.total, self.steps, self.mean = (tf.Variable(0.0, False) for _ in range(4))
         self.most, self.least = tf.Variable(-np.inf, False), tf.Variable(np.inf, False)
         self.positives, self.seen = tf.Variable(0, False, dtype=tf.int64), tf.Variable(False, False)
-        self.histogram = tf.Variable(tf.zeros(2), False)
+        self.histogram, self.gains, self.peak = (tf.Variable(own, False) for own in ([0.0, 0.0], 0.0, 100.0))
 
     @tf.function
     def __call__(self, x, training):
@@ -126,6 +127,10 @@ class Tallying(Net):
             self.rows.assign_add(0.5 * x.shape[0])
             self.total.assign(self.total + tf.reduce_sum(x))
             self.steps.assign_add(1)
+            self.gains.assign_add(
+                tf.reduce_sum(tf.boolean_mask(x, x > 0)) if self.masks else tf.reduce_sum(tf.nn.relu(x))
+            )
+            self.peak.assign(tf.maximum(0.1 * self.peak, tf.reduce_max(x)))
             self.mean.assign_add(tf.reduce_sum(x) / tf.cast(tf.shape(x)[0], tf.float32))
             self.most.assign(tf.maximum(self.most, tf.reduce_max(x)))
             self.least.assign(tf.minimum(tf.reduce_min(x), self.least))
@@ -137,10 +142,11 @@ class Tallying(Net):
 
 @pytest.mark.parametrize("options", [lambda: {"accumulate": 3, "mode": "xla"}, lambda: {"strategy": two_cpus()}])
 def test_state_is_that_of_the_whole_batch_however_it_is_split(options):
-    trainer, x = sgd_trainer(Tallying, **options()), X[:20]
+    trainer, x = sgd_trainer(lambda: Tallying(masks="mode" not in options()), **options()), X[:20]
     train(trainer, (x, Y[:20]), batch_size=20, steps=2)
     expected = {"rows": 20, "total": 2 * x.sum(), "steps": 2, "mean": x.sum() / 10, "most": x.max(), "least": x.min()}
     expected |= {"positives": 2 * (x > 0).sum(), "seen": True, "histogram": 2 * np.bincount(x[:, 0] > 0)}
+    expected |= {"gains": 2 * x[x > 0].sum(), "peak": x.max()}
     for name, value in expected.items():
         np.testing.assert_allclose(trainer.state()[f"model/{name}"], value, rtol=1e-5, err_msg=name)
 
@@ -154,10 +160,14 @@ def test_a_memory_of_rows_keeps_what_each_part_wrote_and_a_decayed_total_is_refu
         net.memory.assign(0.9 * net.memory + tf.reduce_sum(x))
         return net.logits(x)
 
+    def branching(net, x):
+        tf.cond(x[0, 0] > 0, lambda: net.memory.assign_add(tf.fill([6], tf.reduce_sum(x))), lambda: tf.zeros(6))
+        return net.logits(x)
+
     x, model = np.c_[np.arange(6), X[:6, 1:]], Net(remembering)
     model.memory = tf.Variable(tf.zeros(6), False)
     train(sgd_trainer(model, accumulate=3), (x, Y[:6]), batch_size=6, steps=1)
     assert model.memory.numpy().tolist() == X[:6, 1].tolist()
-    model.forward = fading
-    with pytest.raises(tfcore.InputError, match="model/memory depends on how many rows"):
-        train(sgd_trainer(model, accumulate=3), (x, Y[:6]), steps=1)
+    for model.forward in (fading, branching):
+        with pytest.raises(tfcore.InputError, match="model/memory depends on how many rows"):
+            train(sgd_trainer(model, accumulate=3), (x, Y[:6]), steps=1)

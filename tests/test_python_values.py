@@ -6,6 +6,7 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
+from absl import flags
 from helpers import Decorated, Net, Passthrough, blobs, lines, sgd_trainer, train, weights
 
 import tfcore
@@ -25,17 +26,20 @@ def test_a_snapshot_sees_a_change_wherever_code_can_read_it(monkeypatch):
         shared = 1.0
 
     model, module, closed = Model(), types.ModuleType("settings"), {"deep": [types.SimpleNamespace(scale=1.0)]}
-    model.mask, model.config, module.scale = np.ones((2, 3)).T, Config(), 1.0
+    model.mask, model.config, module.inner = np.ones((2, 3)).T, Config(), types.ModuleType("settings.inner")
+    module.inner.scale, options = 1.0, flags.FlagValues()
+    flags.DEFINE_float("scale", 1.0, "", flag_values=options)
 
     def loss():
-        return lambda: closed, SCALE, module.scale
+        return lambda: closed, SCALE, module.inner.scale, options.scale
 
     for change in [
         lambda: model.mask.__setitem__((2, 1), 0),
         lambda: setattr(model.config, "scale", 2.0),
         lambda: setattr(Model, "shared", 2.0),
         lambda: setattr(closed["deep"][0], "scale", 2.0),
-        lambda: setattr(module, "scale", 2.0),
+        lambda: setattr(module.inner, "scale", 2.0),
+        lambda: setattr(options, "scale", 2.0),
         lambda: monkeypatch.setitem(globals(), "SCALE", 2.0),
     ]:
         function = tf.function(loss)
@@ -127,7 +131,7 @@ def test_an_assigned_optimizer_takes_effect_and_adam_starts_from_its_first_step(
         train(trainer, data, steps=trainer.step + 1)
         found.append(before - trainer.model.one.numpy())
     assert found == pytest.approx([0.5, 1, 1, 2 * 1.5])
-    with tfcore.Run("run", trainer), pytest.raises(tfcore.InputError, match="could not resume"):
+    with tfcore.Run("run", trainer), pytest.raises(tfcore.InputError, match="cannot change inside"):
         trainer.optimizer = tfcore.sgd(0.1)
 
 
@@ -147,3 +151,13 @@ def test_a_trainer_leaves_tensorflows_generator_where_it_was(own_seed):
 
     assert later_draws(lambda: sgd_trainer().predict(X)) == later_draws(lambda: None)
     tf.random.set_seed(None)
+
+
+def test_a_state_remembers_when_its_optimizer_started():
+    switched, restored = sgd_trainer(), tfcore.Trainer(Net, tfcore.adam(0.1), metrics={}, mode="graph")
+    train(switched, (X, Y), steps=20)
+    switched.optimizer = tfcore.adam(0.1)
+    restored.restore(switched.state())
+    for trainer in (switched, restored):
+        train(trainer, (X, Y), steps=23)
+    assert weights(restored) == weights(switched)

@@ -177,5 +177,5 @@ def test_a_later_file_saved_another_way_gets_the_same_predictions():
     )
     test = tfcore.load_table(clean, "default", test_data=words).test
     assert (test.labels.tolist(), test.cells.numbers("insured").tolist()) == (columns["default"], columns["insured"])
-    with pytest.raises(tfcore.InputError, match="is not as an earlier"):
+    with pytest.raises(tfcore.InputError, match="did not write it"):
         tfcore.predict("run", words, clean)

@@ -77,7 +77,7 @@ def _check_output(output: Path, data: Any) -> list[str]:
     replaced = [_digest(output)] if output.exists() and output.stat().st_size else []
     if replaced and not (_receipt(output).is_file() and replaced[0].encode() in _receipt(output).read_bytes().split()):
         fix = "name another file, or delete it first"
-        raise InputError(f"{output} exists and is not as an earlier `predict` left it; {fix}.")
+        raise InputError(f"{output} exists, and `predict` did not write it or it was edited since; {fix}.")
     output.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(output)
     return replaced

@@ -29,11 +29,14 @@ def options_taken(what: str, function: Callable[..., Any], *required: str, seed:
         options = [name for name in names if _TRAINING.fullmatch(name) or (seed and name == "seed")]
         signature.bind(*required, **dict.fromkeys(options))
     except TypeError as error:
-        offered = ", ".join([*required, "and perhaps `training` and `seed`" if seed else "and perhaps `training`"])
-        fix = "" if seed else "; if it is one of tfcore's, add the parentheses"
-        raise InputError(f"{what} may take only the {offered} ({error}){fix}.") from None
-    for name in filter(_NOT_TRAINING.fullmatch, names):
-        raise InputError(f"{what} takes `{name}`, which would never be set; take a bool named `training` instead.")
+        optional = "`training` and `seed`" if seed else "`training`"
+        fix = "if it is one of tfcore's, add the parentheses" if "labels" in required else "give others a default"
+        raise InputError(
+            f"{what} must take ({', '.join(required)}), and may take {optional} ({error}); {fix}."
+        ) from None
+    if not any(map(_TRAINING.fullmatch, names)):
+        for name in filter(_NOT_TRAINING.fullmatch, names):
+            raise InputError(f"{what} takes `{name}`, which would never be set; take a bool named `training` instead.")
     return options
 
 

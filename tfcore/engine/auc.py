@@ -53,7 +53,7 @@ def auc(from_logits: bool = True) -> Metric:
         figures = _figures(values, np.zeros_like(values), has_nan=np.isnan(scores).any())
         return figures | {"_curves": Curves(counts[:, 0], counts[:, 1])}
 
-    return Metric(sums, finish, check_classes, exact, is_built_in=True, takes_logits=from_logits)
+    return Metric(sums, finish, check_classes, exact, is_built_in=True, needs_logits=lambda outputs: from_logits)
 
 
 def _figures(values: np.ndarray, bounds: np.ndarray, has_nan: Any) -> dict[str, Any]:

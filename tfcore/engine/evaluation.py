@@ -28,12 +28,12 @@ MIXES_ROWS = "Outside training, a row's output, loss or metric depends on the ot
 _BATCH_FIX = "use stored statistics when `training` is False, or pass batch_size"
 
 
-class Cut(NamedTuple):
-    """How rows are cut into batches. One that `keeps_whole` is neither padded nor spread over replicas."""
+class Batching(NamedTuple):
+    """How rows are cut into batches. Unpadded ones are not spread over replicas, and a single one has all the rows."""
 
     batch_size: int
-    keeps_whole: bool = False
-    is_all: bool = False
+    is_unpadded: bool = False
+    is_single: bool = False
 
 
 class Evaluation:
@@ -51,8 +51,10 @@ class Evaluation:
         self._functions: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def predict(self, pieces: Iterable[Rows], batch_size: int | None) -> Any:
-        cuts = self._with_cuts(pieces, batch_size)
-        return joined([self._in_row_order(rows, self._pass(rows, cut, (), True)[0]) for rows, cut in cuts])
+        batchings = self._with_batching(pieces, batch_size)
+        return joined(
+            [self._in_row_order(rows, self._pass(rows, batching, (), True)[0]) for rows, batching in batchings]
+        )
 
     def forward(self, rows: Rows) -> Callable[[Any], Any]:
         """It goes through batches of one size, as a model may rely on knowing that size."""
@@ -72,16 +74,16 @@ class Evaluation:
     def evaluate(self, pieces: Iterable[Rows], batch_size: int | None) -> Callable[[], dict[str, Any]]:
         """Makes the pass, and returns the function that finishes its figures."""
         objective, totals, kept, room = self._objective, None, list[Any](), _MOST_KEPT_OUTPUTS
-        for rows, cut in self._with_cuts(pieces, batch_size):
+        for rows, batching in self._with_batching(pieces, batch_size):
             sample = objective.sample_outputs(rows)
             room -= self._scored_rows(rows) * values_per_row(sample)
             exact = tuple(name for name, metric in objective.metrics.items() if room >= 0 and metric.exact)
             # A dataset may yet outgrow the room, and would then need the sums of its earlier pieces.
-            outputs, sums = self._pass(rows, cut, exact if isinstance(pieces, list) else (), bool(exact))
+            outputs, sums = self._pass(rows, batching, exact if isinstance(pieces, list) else (), bool(exact))
             totals, kept = add_on_host(totals, sums), [*kept, self._counted(rows, outputs)] if exact else []
         return lambda: objective.figures(totals, joined(kept) if kept else None)
 
-    def _with_cuts(self, pieces: Iterable[Rows], batch_size: int | None) -> Iterator[tuple[Rows, Cut]]:
+    def _with_batching(self, pieces: Iterable[Rows], batch_size: int | None) -> Iterator[tuple[Rows, Batching]]:
         if batch_size is not None:
             require_whole("batch_size", batch_size)
         checked: dict[str, bool] = {}
@@ -89,21 +91,21 @@ class Evaluation:
             if rows.layout not in checked:
                 checked[rows.layout] = self._mixes_rows(rows)
             if not checked[rows.layout]:
-                yield rows, Cut(batch_size or self._batch_size(rows))
+                yield rows, Batching(batch_size or self._batch_size(rows))
             elif batch_size or isinstance(pieces, list):
-                yield rows, Cut(batch_size or len(rows), keeps_whole=True, is_all=not batch_size)
+                yield rows, Batching(batch_size or len(rows), is_unpadded=True, is_single=not batch_size)
             else:
                 raise InputError(f"{MIXES_ROWS}, so a dataset's order would decide its scores; {_BATCH_FIX}.")
 
-    def _pass(self, rows: Rows, cut: Cut, without: tuple[str, ...], keeps: bool) -> tuple[Any, Any]:
+    def _pass(self, rows: Rows, batching: Batching, without: tuple[str, ...], keeps: bool) -> tuple[Any, Any]:
         """The outputs of each call, if it `keeps` them, and the sums of all the metrics but those in `without`."""
         parts, totals = [], None
         with state_kept(self._objective.model):
-            for size, arguments in self._calls(rows, cut):
-                key = (rows.layout, size, without, cut.keeps_whole, cut.is_all)
+            for size, arguments in self._calls(rows, batching):
+                key = (rows.layout, size, without, batching.is_unpadded, batching.is_single)
                 if key not in self._functions:
                     self._functions[key] = self._function(
-                        rows, size, without, not cut.keeps_whole, not self._eager, cut.is_all
+                        rows, size, without, not batching.is_unpadded, not self._eager, batching.is_single
                     )
                 try:
                     outputs, sums = self._functions[key](*arguments)
@@ -128,16 +130,16 @@ class Evaluation:
         wanted = min(max(_VALUES_PER_LAYER >> (widest - 1).bit_length(), _USUAL_ROWS), _MOST_ROWS)
         return min(_fitting(wanted, rows), 1 << (len(rows) - 1).bit_length())
 
-    def _calls(self, rows: Rows, cut: Cut) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    def _calls(self, rows: Rows, batching: Batching) -> Iterator[tuple[int, tuple[Any, ...]]]:
         """The batch size and the arguments of each call."""
-        size = cut.batch_size
+        size = batching.batch_size
         by_outputs = _MOST_OUTPUTS_PER_CALL // (size * values_per_row(self._objective.sample_outputs(rows)))
-        span = size if cut.keeps_whole else size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
+        span = size if batching.is_unpadded else size * min(max(1, by_outputs), _MOST_BATCHES_PER_CALL)
         for start in range(0, len(rows), span):
             stop = min(start + span, len(rows))
             data, skipped = (rows.take(slice(start, stop)), start) if rows.is_large else (rows.on(self._devices), 0)
             bounds = map(tf.constant, np.array([start, stop]) - skipped)
-            yield stop - start if cut.keeps_whole else size, (data, *bounds)
+            yield stop - start if batching.is_unpadded else size, (data, *bounds)
 
     def _outputs(self, inputs: Any, step: tf.Tensor, is_spread: bool) -> Any:
         if is_spread:
@@ -151,7 +153,7 @@ class Evaluation:
         without: tuple[str, ...],
         is_spread: bool,
         is_traced: bool,
-        is_all: bool = False,
+        is_single: bool = False,
     ) -> Callable[..., Any]:
         """One trace serves any number of rows. It sums all the metrics but those named in `without`."""
         objective = self._objective
@@ -193,7 +195,7 @@ class Evaluation:
         whole = tf.TensorSpec([], tf.int64)
         sums = tf.nest.map_structure(tf.TensorSpec.from_tensor, zeros)
         score_batch = trace(score, rows.host.specs(batch_size), tf.TensorSpec([batch_size], tf.bool), sums, whole)
-        if is_all and largest_tensor(score_batch.graph, batch_size) > _MAX_VALUES_AT_ONCE:
+        if is_single and largest_tensor(score_batch.graph, batch_size) > _MAX_VALUES_AT_ONCE:
             raise InputError(f"{MIXES_ROWS}, and {batch_size:,} rows are too many for one batch; {_BATCH_FIX}.")
         at_once = 1 if has_effects(score_batch.graph.as_graph_def()) else 2
         return trace(run, rows.host.specs(None), whole, whole)

@@ -11,7 +11,7 @@ from .graphs import nodes, trace, writes_in
 from .losses import wrapped_losses
 from .mistakes import refuse_broadcast, refuse_probabilities
 from .objective import Objective
-from .rewriting import inlined
+from .rewriting import inlined, origin
 from .rows import Batch
 from .schedules import Schedule
 
@@ -50,7 +50,7 @@ class Inspection:
         self.batch, self._counted, _ = tf.nest.pack_sequence_as(signature, arguments)
 
     def refuse_mistakes(self) -> None:
-        objective, outputs = self._objective, tf.nest.map_structure(_before_identity, self.results.outputs)
+        objective, outputs = self._objective, tf.nest.map_structure(origin, self.results.outputs)
         if not tf.nest.flatten(self.batch.labels):
             return
         if objective.loss.takes_logits:
@@ -59,7 +59,7 @@ class Inspection:
             if loss.takes_logits:
                 refuse_probabilities(logits, "the cross-entropy")
         for name, metric in objective.metrics.items():
-            if metric.takes_logits:
+            if metric.needs_logits(outputs):
                 refuse_probabilities(outputs, f"the metric {name}", "pass it from_logits=False")
         sources = {"labels": self.batch.labels, "outputs": outputs, "weights": (self.batch.weights, self._counted)}
         refuse_broadcast(self.graph, sources, self.batch.size)
@@ -113,10 +113,3 @@ def _updates(objective: Objective, schedule: Schedule, seed: tf.Tensor) -> list[
     if schedule.name == "custom":
         updates.append(schedule(*tf.unstack(tf.cast(seed, tf.float32))))
     return [tf.convert_to_tensor(update) for update in updates]
-
-
-def _before_identity(result: tf.Tensor) -> tf.Tensor:
-    """A function returns a copy of each result, and the loss uses the original."""
-    while result.op.type == "Identity":
-        result = result.op.inputs[0]
-    return result

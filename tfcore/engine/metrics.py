@@ -30,9 +30,10 @@ class Metric:
     check: LabelCheck | None = None
     # Stands in for `finish` in an evaluation that can keep the labels, outputs and weights of all the counted rows.
     exact: Callable[[Any, Any, Any], Any] | None = None
-    # Without weights its sums are whole, and each row adds its own, so several steps' rows may be counted together.
+    # A built-in metric needs no inspection. Each row adds its own to its sums, so several steps may be counted at once.
     is_built_in: bool = False
-    takes_logits: bool = False
+    # Given the outputs: would its figure be wrong if they were probabilities?
+    needs_logits: Callable[[Any], bool] = lambda outputs: False
 
     def batch_sums(self, labels: Any, outputs: Any, counted: tf.Tensor, weights: tf.Tensor | None) -> Any:
         """`weights` is None if the data has none. A `sums` that has no default for them then gets ones."""
@@ -81,7 +82,9 @@ def accuracy(from_logits: bool = True) -> Metric:
     def is_right(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return tf.equal(*_truths_and_answers(labels, outputs, from_logits)) & _has_answer(outputs)
 
-    return dataclasses.replace(mean(is_right), check=check_classes, is_built_in=True, takes_logits=from_logits)
+    return dataclasses.replace(
+        mean(is_right), check=check_classes, is_built_in=True, needs_logits=_has_threshold(from_logits)
+    )
 
 
 def confusion(from_logits: bool = True) -> Metric:
@@ -97,7 +100,11 @@ def confusion(from_logits: bool = True) -> Metric:
     def finish(cells: np.ndarray) -> np.ndarray:
         return cells.reshape(math.isqrt(cells.size), -1).copy()
 
-    return Metric(sums, finish, check_classes, is_built_in=True, takes_logits=from_logits)
+    return Metric(sums, finish, check_classes, is_built_in=True, needs_logits=_has_threshold(from_logits))
+
+
+def _has_threshold(from_logits: bool) -> Callable[[Any], bool]:
+    return lambda outputs: from_logits and as_columns(outputs).shape[1] == 1
 
 
 def _has_answer(outputs: tf.Tensor) -> tf.Tensor:

@@ -18,7 +18,7 @@ _DIVISIONS = ("RealDiv", "DivNoNan", "Reciprocal")
 _MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "Einsum")
 
 
-def refuse_probabilities(logits: Any, taker: str, fix: str = "return the values before it") -> None:
+def refuse_probabilities(logits: Any, taker: str, fix: str = "remove that last step") -> None:
     """`taker` is the loss or the metric that needs logits."""
     if tf.is_tensor(logits) and (ending := _ending(logits)) not in (None, "Exp", "Const"):
         raise InputError(f"The model ends in {ending}, but {taker} takes logits; {fix}.")
@@ -38,8 +38,8 @@ def refuse_broadcast(graph: tf.Graph, sources: Mapping[str, Any], rows: int) -> 
             is_square = output.shape == [rows, rows] and not op.type.startswith(_MATRIX_PRODUCTS)
             if is_square and vectors and columns and not vectors[0] & columns[0]:
                 raise InputError(
-                    f"{op.type} pairs {min(vectors[0])} [rows] with {min(columns[0])} [rows, 1], which compares every "
-                    "row with every other; reshape one of them to the shape of the other."
+                    f"{op.type} broadcasts {min(vectors[0])} [rows] against {min(columns[0])} [rows, 1], which "
+                    "compares every row with every other; reshape one of them to the shape of the other."
                 )
             kept = [own for tensor, own in inputs if (tensor.shape.rank or 0) >= (output.shape.rank or 0)]
             if kept and output.shape.rank:

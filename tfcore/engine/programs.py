@@ -49,8 +49,8 @@ class Programs:
         self._forget()
         self._values, self._variables = self._snapshot(), self._variable_ids()
 
-    def holds(self, loop: Loop) -> bool:
-        """Whether `loop` is still of the user's code as it is."""
+    def is_current(self, loop: Loop) -> bool:
+        """Whether the user's code would still trace to `loop`."""
         self._refresh()
         return loop in self._loops.values()
 

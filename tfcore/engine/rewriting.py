@@ -84,6 +84,13 @@ def descendants(graph: tf.Graph, sources: Collection[tf.Operation]) -> set[tf.Op
     return found
 
 
+def origin(tensor: tf.Tensor) -> tf.Tensor:
+    """The tensor of which this is a plain copy, as each result of a function is; or itself."""
+    while tensor.op.type in ("Identity", "StopGradient"):
+        tensor = tensor.op.inputs[0]
+    return tensor
+
+
 def called_graphs(op: tf.Operation) -> list[tf.Graph]:
     """The body of a call, the branches of a `tf.cond`, or the condition and the body of a `tf.while_loop`."""
     return [_graph_of(op, function.name) for function in functions_in(op.node_def.attr.values())]

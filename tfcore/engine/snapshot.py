@@ -3,7 +3,6 @@
 import argparse
 import collections
 import contextlib
-import dataclasses
 import dis
 import functools
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from absl import flags
 
 # What these hold inside is not the user's to change.
 _LIBRARIES = sys.stdlib_module_names | {"tensorflow", "tfcore", "numpy", "scipy", "pandas", "sklearn", "absl", "wrapt"}
@@ -51,8 +51,10 @@ class Snapshot:
 
 def _parts(value: Any) -> list[Any]:
     match value:
-        case tf.Variable() | tf.Tensor() | types.ModuleType():
+        case tf.Variable() | tf.Tensor():
             return []
+        case types.ModuleType():
+            return _settings_in(value)
         case np.ndarray() if value.dtype.hasobject:
             return value.ravel().tolist()
         case np.ndarray():
@@ -83,12 +85,17 @@ def _attributes(value: Any) -> list[Any]:
     is_open = isinstance(value, tf.Module | types.SimpleNamespace | argparse.Namespace)
     if _is_library(type(value).__module__) and not is_open:
         return [own.get("__wrapped__")]
-    if dataclasses.is_dataclass(value):
-        own = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)} | own
-    # Each instance has its own copy of a method that is a tf.function.
-    methods = [getattr(value, name) for name in _tf_function_names(type(value))]
+    slots_and_methods = [getattr(value, name, None) for name in _descriptor_names(type(value))]
     kept = [part for name, part in own.items() if not name.startswith(("_self_", "_name_scope"))]
-    return [type(value), *kept, *methods]
+    return [type(value), *kept, *slots_and_methods]
+
+
+def _settings_in(module: types.ModuleType) -> list[Any]:
+    """A module of the user's own project may serve as a configuration."""
+    own = vars(module)
+    if _is_library(module.__name__) or "site-packages" in str(own.get("__file__")):
+        return []
+    return [part for name, part in own.items() if not name.startswith("__") and not callable(part)]
 
 
 def _used_by(function: types.FunctionType) -> Iterator[Any]:
@@ -109,6 +116,8 @@ def _used_by(function: types.FunctionType) -> Iterator[Any]:
 
 def _named_attributes(value: Any, names: Collection[str]) -> list[Any]:
     """For objects that are not searched whole, as in `config.RATE` of a module or `run.state`."""
+    if isinstance(value, flags.FlagValues):
+        return [value[name].value for name in names if name in value]
     own = getattr(value, "__dict__", None)
     is_library_module = isinstance(value, types.ModuleType) and _is_library(value.__name__, "keras")
     return [own[name] for name in names if name in own] if isinstance(own, Mapping) and not is_library_module else []
@@ -122,9 +131,15 @@ def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
     return sorted(read.union(*(own for own, _ in inner))), sorted({*code.co_names}.union(*(own for _, own in inner)))
 
 
-def _tf_function_names(kind: type) -> list[str]:
+def _descriptor_names(kind: type) -> list[str]:
+    """Of its `__slots__`, and of its methods that are a `tf.function`, of which each instance has its own."""
     own = [base for base in kind.__mro__ if not _is_library(base.__module__, "keras")]
-    return [name for base in own for name, part in vars(base).items() if isinstance(part, _TfFunction)]
+    return [
+        name
+        for base in own
+        for name, part in vars(base).items()
+        if isinstance(part, _TfFunction | types.MemberDescriptorType)
+    ]
 
 
 def _is_library(module: str, *others: str) -> bool:

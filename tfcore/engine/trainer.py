@@ -129,16 +129,9 @@ class Trainer:
     def optimizer(self, optimizer: Optimizer) -> None:
         _require_optimizer(optimizer)
         if self.keeper:
-            raise InputError(
-                "A run could not resume with another optimizer; change it between runs, or use a schedule."
-            )
-        if self._state.use_slots(optimizer.slots):
-            self._slots_since = self.step
-        self._optimizer, self._method = (
-            optimizer,
-            self._method._replace(optimizer=optimizer.started_at(self._slots_since)),
-        )
-        self._programs.use(self._method)
+            raise InputError("The optimizer cannot change inside a Run; change it between two, or use a schedule.")
+        self._optimizer = optimizer
+        self._start_slots(self.step if self._state.use_slots(optimizer.slots) else self._slots_since)
 
     @property
     def mode(self) -> str:
@@ -233,13 +226,16 @@ class Trainer:
     def state(self) -> dict[str, np.ndarray]:
         """All that training needs in order to go on exactly, as copies. `restore` takes it back."""
         place = self._stream_feed.state(self.step) if self._stream_feed else self._stored_place
-        return {"step": np.array(self.step)} | place | self._progress.state() | self._state.values()
+        since = {"slots_since": np.array(self._slots_since)} if self._slots_since else {}
+        return {"step": np.array(self.step)} | since | place | self._progress.state() | self._state.values()
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         if self.keeper:
             raise InputError("A run's step cannot go back; restore only the weights, with restore_weights.")
         self._state.restore(state, ("model/", "optimizer/"))
         self._state.counter.assign(state["step"])
+        if (since := int(state.get("slots_since", 0))) != self._slots_since:
+            self._start_slots(since)
         self._progress.restore(state)
         self._stream_feed, self._stored_place = None, stream_state(state)
         self.diverged = None
@@ -247,6 +243,10 @@ class Trainer:
     def restore_weights(self, state: Mapping[str, np.ndarray]) -> None:
         """Sets the model's variables from an earlier `state()`, and leaves the step and the optimizer as they are."""
         self._state.restore(state, ("model/",))
+
+    def _start_slots(self, step: int) -> None:
+        self._slots_since, self._method = step, self._method._replace(optimizer=self._optimizer.started_at(step))
+        self._programs.use(self._method)
 
     def _build_model(self) -> tf.Module:
         return built(self._source, self.seed)
@@ -306,7 +306,7 @@ class Trainer:
         hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
         with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
             while (step := self._checked_step(plan)) < plan.steps:
-                if has_paused and not self._programs.holds(loop):
+                if has_paused and not self._programs.is_current(loop):
                     loop, checked = self._prepare(plan), None
                 with plan.keeper.calling(step) if plan.keeper else contextlib.nullcontext(False) as is_single:
                     started = time.perf_counter()

@@ -42,7 +42,7 @@ class CodeRecord:
     def compare(self, layout: str, trains: bool) -> list[str]:
         """Before training on rows of that layout. Refuses other code, and returns a note if it cannot tell."""
         trainer, stored, notes = self._trainer, self._stored, []
-        current = {"version": fingerprint.VERSION, "tensorflow": tf.__version__, "numpy": np.__version__}
+        current = {"version": fingerprint.VERSION, "tensorflow": tf.__version__}
         current |= {"devices": str(trainer.devices), "layout": layout, "digests": trainer.code_digests(layout)}
         current |= {
             "mode": trainer.mode,
@@ -52,12 +52,12 @@ class CodeRecord:
         if stored and (name := next((name for name in _CONDITIONS if stored.get(name) != current[name]), None)):
             notes = [f"{_CONDITIONS[name].format(stored.get(name))}, so edits since then cannot be detected."]
         elif stored:
-            if not self._is_latest(stored, current, trains):
+            if not self._check(stored, current, trains):
                 self.current = current
                 return []
             self._earlier = list(stored["earlier"])
         if stored and stored["mode"] != current["mode"]:
-            notes.append(f"The run goes on in mode {current['mode']}, which rounds otherwise than {stored['mode']}.")
+            notes.append(f"The run goes on in mode {current['mode']}, which rounds differently from {stored['mode']}.")
         self._stored, self.current = None, current
         if current["digests"] not in self._earlier:
             self._earlier.append(current["digests"])
@@ -72,14 +72,15 @@ class CodeRecord:
             latest.append(self._trainer.code_digests(self.current["layout"]))
         return self.current | {"latest": latest, "earlier": self._earlier}
 
-    def _is_latest(self, stored: Mapping[str, Any], current: Mapping[str, Any], trains: bool) -> bool:
+    def _check(self, stored: Mapping[str, Any], current: Mapping[str, Any], trains: bool) -> bool:
+        """Refuses what has changed. Returns whether the code is as it last was, and not as it was earlier."""
         digests = current["digests"]
         is_latest = not digests or not stored["digests"] or digests in stored["latest"]
         if not is_latest and digests not in stored["earlier"]:
             part = next(name for name in _PARTS if digests[name] != stored["digests"][name])
             raise refusal(self._directory, f"{_PARTS[part]} has changed")
         if not is_latest and trains:
-            change = "its loop had changed a Python value that the model, the loss or the schedule reads"
+            change = "its loop changed a Python value that the code reads, which now has an earlier value"
             raise refusal(self._directory, change, "Keep that value in run.state, and set it again before train()")
         if "auto" not in (stored["chosen_mode"], current["chosen_mode"]):
             refuse_other_values(self._directory, {"mode": stored["mode"]}, {"mode": current["mode"]})

@@ -39,15 +39,15 @@ class Records:
                     f"{name!r} cannot name a record; use letters, digits, _ and -, and none of {_RESERVED}."
                 )
         line = self._write(_LOOSE_GROUP, step, loose)
-        self.latest |= plain(loose)
+        self.latest |= _for_summary(loose)
         for group, figures in groups.items():
             curves = {name: value for name, value in figures.items() if isinstance(value, Curves)}
             self._unwritten_curves |= {(group, name): (step, value) for name, value in curves.items()}
             kept = {name: value for name, value in figures.items() if name not in curves}
             line[group] = self._write(group, step, kept)
             earlier = self.latest.get(group)
-            is_same_step = isinstance(earlier, dict) and earlier["step"] == step
-            self.latest[group] = (earlier if is_same_step else {}) | plain(kept) | {"step": step}
+            earlier = earlier if isinstance(earlier, dict) and earlier["step"] == step else {}
+            self.latest[group] = earlier | _for_summary(kept) | {"step": step}
         self.logs.write_line(step, line)
         if self._pace.is_due:
             self.add_pictures(step)
@@ -73,6 +73,11 @@ class Records:
         for (group, name), (step, curves) in self._unwritten_curves.items():
             self.logs.write_values(group, step, events.pr_curves(name, curves))
         self._unwritten_curves = {}
+
+
+def _for_summary(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Without large images, which each checkpoint would write again as text."""
+    return {name: plain(array) for name, array in arrays.items() if array.ndim < 3 or array.size <= _MAX_JSON_VALUES}
 
 
 def _arrays(group: str, figures: Mapping[str, Any]) -> dict[str, Any]:

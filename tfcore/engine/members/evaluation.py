@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...errors import InputError
-from ..evaluation import MIXES_ROWS, Cut, Evaluation, counted_rows, joined
+from ..evaluation import MIXES_ROWS, Batching, Evaluation, counted_rows, joined
 from ..graphs import trace
 from ..rows import Batch, Rows
 from .mapping import by_member
@@ -21,8 +21,8 @@ class MemberEvaluation(Evaluation):
 
     def own_outputs(self, rows: Rows) -> list[np.ndarray]:
         without = tuple(name for name, metric in self._objective.metrics.items() if metric.exact)
-        [(_, cut)] = self._with_cuts([rows], None)
-        outputs = joined(self._pass(rows, cut, without, True)[0], axis=1)
+        [(_, batching)] = self._with_batching([rows], None)
+        outputs = joined(self._pass(rows, batching, without, True)[0], axis=1)
         return [own[: len(subset)] for own, subset in zip(outputs, own_rows(rows, self._lanes), strict=True)]
 
     def _scored_rows(self, rows: Rows) -> int:
@@ -43,10 +43,10 @@ class MemberEvaluation(Evaluation):
     def _batch_size(self, rows: Rows) -> int:
         return min(max(map(len, own_rows(rows, self._lanes))), max(64, _ROWS_PER_CALL // self._lanes))
 
-    def _calls(self, rows: Rows, cut: Cut) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        if cut.keeps_whole:
+    def _calls(self, rows: Rows, batching: Batching) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        if batching.is_unpadded:
             raise InputError(f"{MIXES_ROWS}, which members cannot take; train such a model alone.")
-        subsets, batch_size = own_rows(rows, self._lanes), cut.batch_size
+        subsets, batch_size = own_rows(rows, self._lanes), batching.batch_size
         lengths = np.array([len(subset) for subset in subsets])
         for start in range(0, lengths.max(), batch_size):
             places = np.arange(start, start + batch_size)
@@ -61,7 +61,7 @@ class MemberEvaluation(Evaluation):
         without: tuple[str, ...],
         is_spread: bool,
         is_traced: bool,
-        is_all: bool = False,
+        is_single: bool = False,
     ) -> Callable[..., Any]:
         objective, has_labels, size = self._objective, rows.has_labels, self._lanes * batch_size
 
