@@ -47,7 +47,7 @@ def training(work, names=None):
         "PyTorch": ("in_torch.trainer", grid(rows=rows, threads=threads)),
         "torch.compile": ("in_torch.trainer", grid(compiled=[True], rows=rows, threads=threads)),
         "JAX scan": ("in_jax.trainer", jax),
-        "JAX with tfcore's tricks": ("in_jax.ceiling", ceiling),
+        "JAX, tuned by hand": ("in_jax.ceiling", ceiling),
     }
     return Contest(str(work), work, {name: entries[name] for name in names or entries}, work.epoch_steps, figure="loss")
 

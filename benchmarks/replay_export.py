@@ -41,7 +41,9 @@ def export(folder, name, work, members, trainer):
         loop, block = witness.loop, witness.feed.block(0)
     arguments = loop.arguments(block, loop.zeros, CHECKED_STEPS, CHECKED_STEPS)
     concrete = loop.function.get_concrete_function(*arguments)
-    (folder / f"{name}.mlir").write_text(loop.function.experimental_get_compiler_ir(*arguments)(stage="stablehlo"))
+    module = loop.function.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
+    # TensorFlow leaves in one op that StableHLO lacks, and JAX rejects. A conversion to the same type is a copy too.
+    (folder / f"{name}.mlir").write_text(module.replace("mhlo.copy", "stablehlo.convert"))
 
     # XLA takes the arguments that are not empty, then what was captured. It returns the results, then the variables.
     variables = {id(variable.handle): variable for variable in [*concrete.variables, *loop.variables.values()]}

@@ -16,7 +16,7 @@ COLUMNS = (
     "Of matmul",
     "Settings",
 )
-OURS, SLOWER, FASTER, CEILING = "#1a63c4", "#a9b1bb", "#d9622b", "JAX with tfcore's tricks"
+OURS, SLOWER, FASTER, CEILING = "#1a63c4", "#a9b1bb", "#d9622b", "JAX, tuned by hand"
 
 
 def save(machine, measured, folder):

@@ -73,7 +73,7 @@ def scanning(work, unroll, inputs, layers, logits_of, burst=1):
 
 
 def ceiling(work, burst):
-    """With tfcore's tricks: rows as they are stored, `[out, in]` weights, bursts, and its form of small gradients."""
+    """Tuned by hand: rows as they are stored, `[out, in]` weights, rows fetched ahead, and faster small gradients."""
 
     @jax.custom_vjp
     def product(x, w):
