@@ -104,7 +104,7 @@ def confusion(from_logits: bool = True) -> Metric:
 
 
 def _has_threshold(from_logits: bool) -> Callable[[Any], bool]:
-    return lambda outputs: from_logits and as_columns(outputs).shape[1] == 1
+    return lambda outputs: from_logits and outputs.shape[1:].num_elements() == 1
 
 
 def _has_answer(outputs: tf.Tensor) -> tf.Tensor:
