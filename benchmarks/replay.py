@@ -21,7 +21,7 @@ jax.config.update("jax_default_matmul_precision", "highest")  # As in the export
 
 ROUNDS, TOLERANCE = 5, 1e-3
 # A score on the edge of a histogram's bin, or a near tie, may fall the other way after another device's rounding.
-MOST_MOVED = 0.01
+MAX_MOVED = 0.01
 
 
 def load(folder, name):
@@ -92,7 +92,7 @@ def check(folder, name, work):
     ]
     turns = [[seconds(*contender) for contender in contenders] for _ in range(1 + ROUNDS)][1:]
     ours, theirs = (steps / statistics.median(own) for own in zip(*turns, strict=True))
-    passed = error <= TOLERANCE and moved <= MOST_MOVED
+    passed = error <= TOLERANCE and moved <= MAX_MOVED
     speeds = f"{ours:,.0f} | {theirs:,.0f} | {ours / theirs:.2f}x"
     print(f"| {name} | {'passed' if passed else 'FAILED'} | {error:.0e} | {moved:.2%} | {speeds} |", flush=True)
     return passed

@@ -7,7 +7,7 @@ from contenders.sweeps import credit_sweep
 from matplotlib.figure import Figure
 
 import tfcore
-from tfcore.sweeps.page import against_width
+from tfcore.sweeps.sweep_page import against_width
 from tfcore.tables.presets import PRESETS
 
 table = tfcore.load_table(sys.argv[1], **PRESETS["creditset"])

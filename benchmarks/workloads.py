@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tfcore.engine.order import Order
+from tfcore.data.sampler import Order
 
 ADAM_EPSILON, MOMENTUM = 1e-8, 0.9
 

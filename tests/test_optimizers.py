@@ -5,7 +5,7 @@ import pytest
 from helpers import Passthrough, blobs, train
 
 import tfcore
-from tfcore.engine.order import Order
+from tfcore.data.sampler import Order
 
 STEPS, BATCH = 25, 16
 

@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 from tfcore_trainers.main import main
 
 import tfcore
-from tfcore.tables import database
+from tfcore.tables.io import database
 
 RENAMED = {"income": "<script>", "debt": "=1+1", "home": 'a"; drop', "noise": "class"}
 WITHOUT_TFCORE = """

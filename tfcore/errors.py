@@ -67,7 +67,7 @@ def quoted(text: str) -> str:
     return f'"{shortened(text, 60)}"'
 
 
-def counted(count: int, noun: str) -> str:
+def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

@@ -13,17 +13,17 @@ import pyarrow as pa
 import tensorflow as tf
 
 from .errors import InputError, first_line, quoted
-from .files import local_path, remove_abandoned, replacing_path, write_text
-from .images.stream import image_batches
+from .images.batches import image_batches
 from .jobs.exported import about_export
 from .quality.decision import Decision, answers
-from .tables.cells import Spelling, as_names
-from .tables.drift import ODDITIES, drift_warnings
-from .tables.encoding import raw_column
-from .tables.familiar import Familiar
-from .tables.layout import distinct_names
-from .tables.reader import Reader
-from .tables.writer import output_format, write_table
+from .tables.checks.drift import ODDITIES, drift_warnings
+from .tables.columns.encoding import raw_column
+from .tables.io.cells import Spelling, as_names
+from .tables.io.layout import distinct_names
+from .tables.io.reader import Reader
+from .tables.io.training_statistics import Familiar
+from .tables.io.writer import output_format, write_table
+from .utils.files import local_path, remove_abandoned, replacing_path, write_text
 
 _OTHER_SCALE, _MANY_IMAGES = 8, 20
 

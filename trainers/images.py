@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 import tfcore
-from tfcore.files import local_path
-from tfcore.images.data import Images, is_named
+from tfcore.images.dataset import Images, is_named
 from tfcore.images.shard_files import shard_files
+from tfcore.utils.files import local_path
 
 from . import training, user_model
 from .startup import start_devices
 
 if TYPE_CHECKING:
-    from tfcore.engine.devices import Devices
-    from tfcore.images.recipe import ImageRecipe
+    from tfcore.distribute.devices import Devices
+    from tfcore.images.image_recipe import ImageRecipe
 
 _SCREENCAST_INTERVALS: "training.Options" = {"log_every": 10, "eval_every": 10}
 

@@ -5,15 +5,15 @@ import sys
 from absl import flags
 
 import tfcore
-from tfcore.errors import counted, quoted
-from tfcore.files import local_path
+from tfcore.errors import count_of, quoted
 from tfcore.jobs.exported import about_export
+from tfcore.utils.files import local_path
 
 from .parsing import given, require
 from .shared_flags import SPELLING
 from .startup import load_tensorflow
 
-_MOST_CLASSES_SHOWN = 10
+_MAX_CLASSES_SHOWN = 10
 
 
 def run(values: flags.FlagValues) -> None:
@@ -24,10 +24,10 @@ def run(values: flags.FlagValues) -> None:
     for warning in result.warnings:
         print(warning, file=sys.stderr)
     answers = ", ".join(f"{count:,} {quoted(name)}" for name, count in result.counts.items())
-    answers = f": {answers}" if len(result.counts) <= _MOST_CLASSES_SHOWN else ""
+    answers = f": {answers}" if len(result.counts) <= _MAX_CLASSES_SHOWN else ""
     rule = "" if result.threshold is None else f", at threshold {result.threshold:.4g}"
     print(
         *result.notes,
-        f"Wrote {counted(sum(result.counts.values()), 'row')} to {values.output}{rule}{answers}.",
+        f"Wrote {count_of(sum(result.counts.values()), 'row')} to {values.output}{rule}{answers}.",
         sep="\n",
     )

@@ -6,9 +6,9 @@ from absl import flags
 
 import tfcore
 from tfcore.errors import InputError
-from tfcore.files import local_path
 from tfcore.quality.report import refuse_foreign
 from tfcore.runs.directory import new_directory
+from tfcore.utils.files import local_path
 
 from .parsing import given, require
 from .shared_flags import DECISION, reading

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 if TYPE_CHECKING:
-    from tfcore.engine.devices import Devices
+    from tfcore.distribute.devices import Devices
 
 
 def load_meanwhile(*modules: str) -> threading.Thread:
@@ -27,8 +27,8 @@ def start_devices(values: flags.FlagValues, small_nets: bool = False) -> "Device
     load_tensorflow(small_nets)
     import tensorflow as tf
 
-    from tfcore.engine.devices import Devices
-    from tfcore.strategies import is_in_cluster, strategy
+    from tfcore.distribute.devices import Devices
+    from tfcore.distribute.strategies import is_in_cluster, strategy
 
     if is_in_cluster():
         print("Waiting for the other workers in TF_CONFIG.", flush=True)

@@ -6,10 +6,10 @@ import sys
 from absl import flags
 
 import tfcore
-from tfcore.errors import counted
-from tfcore.files import write_text
+from tfcore.errors import count_of
 from tfcore.quality.report import PAGE
 from tfcore.sweeps.grid import Grid
+from tfcore.utils.files import write_text
 
 from . import table, training
 from .parsing import flagfile, given
@@ -34,7 +34,7 @@ def run(values: flags.FlagValues) -> None:
             print(
                 *sweep.warnings,
                 *sweep.notes,
-                f"Training {counted(sweep.left, 'net')}{done} in {sweep.directory}, on {sweep.devices}.",
+                f"Training {count_of(sweep.left, 'net')}{done} in {sweep.directory}, on {sweep.devices}.",
                 sep="\n",
                 flush=True,
             )

@@ -5,10 +5,10 @@ from typing import Any
 from absl import flags
 
 import tfcore
-from tfcore.files import local_path
 from tfcore.quality.decision import Decision
-from tfcore.tables.data import BUNDLED, TEST_SHARE, Table
 from tfcore.tables.presets import PRESETS
+from tfcore.tables.table import BUNDLED, TEST_SHARE, Table
+from tfcore.utils.files import local_path
 
 from . import training, user_model
 from .parsing import given, require

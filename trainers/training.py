@@ -11,8 +11,8 @@ import tqdm
 from absl import flags
 
 from tfcore.errors import Diverged, InputError
-from tfcore.files import write_text
 from tfcore.quality.report import PAGE
+from tfcore.utils.files import write_text
 
 from . import user_model
 from .parsing import flagfile, given

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfcore.errors import InputError, first_line
-from tfcore.files import local_path
+from tfcore.utils.files import local_path
 
 _MODULE = "tfcore_user_model"
 

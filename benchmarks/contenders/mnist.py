@@ -7,7 +7,7 @@ import numpy as np
 from workloads import MOMENTUM
 
 import tfcore
-from tfcore.engine.order import Order
+from tfcore.data.sampler import Order
 
 from . import repeating
 

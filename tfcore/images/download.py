@@ -7,7 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import replacing
+from ..utils.files import replacing
 
 _FILES = [
     "train-images-idx3-ubyte.gz",

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, first_line
-from ..limits import require_memory
+from ..utils.limits import require_memory
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _CHUNK = 2**24
-_MOST_PACKING = 1032  # No gzip file unpacks to more times its size.
+_MAX_PACKING = 1032  # No gzip file unpacks to more times its size.
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def opened_idx(path: Path) -> Iterator[tuple[Any, tuple[int, ...], np.dtype]]:
                 raise InputError(f"{path} is truncated inside its header; fetch it again.")
             shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(_TYPES[magic[2]])
             expected = math.prod(shape) * dtype.itemsize
-            if expected > (path.stat().st_size * _MOST_PACKING if opener is gzip.open else path.stat().st_size):
+            if expected > (path.stat().st_size * _MAX_PACKING if opener is gzip.open else path.stat().st_size):
                 raise InputError(
                     f"{path} is truncated: its header promises {expected:,} bytes of data; fetch it again."
                 )

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InputError
-from ..files import local_path
+from ..utils.files import local_path
 
 _SHARD = re.compile(
     r"[^.].*(\.(tfrecords?|tfrec|record)|-\d+-of-\d+)([-_.]\d+(-of-\d+)?)?(\.(gz|gzip|z|zz|zlib))?", re.I

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..engine.streams import reading
+from ..data.dataset_reader import reading
 from ..errors import InputError
-from .records import Layout
+from .tf_examples import Layout
 
-_SHUFFLED_BYTES, _LEAST_SHUFFLED, _MOST_OPEN_FILES = 2**25, 1024, 64
+_SHUFFLED_BYTES, _MIN_SHUFFLED, _MAX_OPEN_FILES = 2**25, 1024, 64
 _SAMPLED_RECORDS, _BYTES_PER_SCAN, _TEST_BUCKETS = 256, 2**22, 5
 
 
@@ -128,7 +128,7 @@ class Shards:
     @property
     def _shuffled(self) -> int:
         """How many records are in memory, to draw from."""
-        return max(_LEAST_SHUFFLED, _SHUFFLED_BYTES // self._record_bytes)
+        return max(_MIN_SHUFFLED, _SHUFFLED_BYTES // self._record_bytes)
 
     def _each_record(self) -> Iterator[bytes]:
         return itertools.chain.from_iterable(self._batches().as_numpy_iterator())
@@ -143,7 +143,7 @@ class Shards:
         options = tf.data.Options()
         options.autotune.enabled = False  # It lets buffers grow, and its thread can hold up the program's end.
         records = files.with_options(options).interleave(
-            tf.data.TFRecordDataset, _MOST_OPEN_FILES if self.is_training else 1
+            tf.data.TFRecordDataset, _MAX_OPEN_FILES if self.is_training else 1
         )
         if self.held_out is None:
             return records

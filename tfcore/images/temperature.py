@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..engine.devices import Devices
+from ..distribute.devices import Devices
 from ..errors import Diverged
 from ..quality.calibration import fit_temperature
-from .data import Images
-from .recipe import ImageRecipe
+from .dataset import Images
+from .image_recipe import ImageRecipe
 
 _MAX_HELD_OUT, _MIN_SHARE, _MAX_SHARE = 10_000, 1 / 6, 1 / 3
 _SHARE_OF_STEPS, _MIN_STEPS = 0.2, 500

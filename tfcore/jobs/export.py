@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..engine.rows import Rows
-from ..engine.trainer import Trainer
-from ..engine.variables import leaves, named_variables, unmirrored
+from ..data.rows import Rows
 from ..errors import first_line
-from ..files import remove, replacing_path, write_json
+from ..modules.variables import leaves, named_variables, unmirrored
 from ..runs.events import as_os_error
+from ..training.trainer import Trainer
+from ..utils.files import remove, replacing_path, write_json
 from .exported import ABOUT, FOLDER, FORMAT
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from ..files import SUMMARY
+from ..utils.files import SUMMARY
 
 FOLDER, ABOUT, FORMAT = "saved_model", "assets.extra/tfcore.json", 1
 

@@ -7,17 +7,17 @@ from typing import Any, Self, TypedDict
 
 import numpy as np
 
-from ..engine.intervals import default_interval, next_multiple
-from ..engine.rows import Rows
-from ..engine.scores import Scores
-from ..engine.trainable import trained_variables
-from ..engine.trainer import Trainer
+from ..data.rows import Rows
+from ..data.steps import default_interval, next_multiple
 from ..errors import InputError, require_whole
-from ..files import local_path, plain, write_text
+from ..metrics.scores import Scores
+from ..modules.trainable import trained_variables
 from ..quality.report import PAGE, Report
 from ..runs.directory import stored_settings
 from ..runs.logs import read_lines
 from ..runs.run import Run
+from ..training.trainer import Trainer
+from ..utils.files import local_path, plain, write_text
 from .export import Answers, Inputs, export, probabilities
 from .stopping import EarlyStopping
 

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 
 import tensorflow as tf
 
-from ..engine import optimizers, schedules
-from ..engine.intervals import count_steps
-from ..engine.layers import MLP
-from ..engine.losses import softmax_cross_entropy
-from ..engine.trainer import Trainer
+from .. import optimizers, schedules
+from ..data.steps import count_steps
 from ..errors import InputError, require_choice, require_whole
+from ..layers import MLP
+from ..losses import softmax_cross_entropy
+from ..training.trainer import Trainer
 
 _OPTIMIZERS: dict[str, Callable[..., optimizers.Optimizer]] = {
     "sgd": optimizers.sgd,

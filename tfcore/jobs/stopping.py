@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.members.trainer import MemberTrainer
-from ..engine.trainer import Trainer
+from ..members.member_trainer import MemberTrainer
 from ..runs.checkpoints import weights_in
 from ..runs.run import Run
+from ..training.trainer import Trainer
 
-_LEAST_INTERVAL, _MOST_INTERVAL, _CHECKS_PER_EPOCH = 20, 2000, 2
+_MIN_INTERVAL, _MAX_INTERVAL, _CHECKS_PER_EPOCH = 20, 2000, 2
 
 
 def check_interval(rows: int, batch_size: int) -> int:
     """A function of the data alone, so that no logging flag can change the weights."""
-    return min(_MOST_INTERVAL, max(_LEAST_INTERVAL, rows // batch_size // _CHECKS_PER_EPOCH // 10 * 10))
+    return min(_MAX_INTERVAL, max(_MIN_INTERVAL, rows // batch_size // _CHECKS_PER_EPOCH // 10 * 10))
 
 
 @dataclasses.dataclass

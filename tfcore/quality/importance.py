@@ -6,9 +6,9 @@ import numpy as np
 
 from .ranking import class_rankings, mean_auc
 
-_MOST_ROWS, _MOST_REPEATS = 10_000, 10
+_MAX_ROWS, _MAX_REPEATS = 10_000, 10
 # Each shuffle scores every row again, so wide tables get fewer repeats, and then fewer rows.
-_CELL_BUDGET, _LEAST_ROWS = 2e7, 200
+_CELL_BUDGET, _MIN_ROWS = 2e7, 200
 
 
 def permutation_importance(
@@ -16,10 +16,10 @@ def permutation_importance(
 ) -> np.ndarray:
     """`[columns, repeats]` falls in AUC, for `inputs` of `[rows, columns]`."""
     random, columns = np.random.default_rng(0), inputs.shape[1]
-    rows = int(np.clip(_CELL_BUDGET / columns**2 / 2, _LEAST_ROWS, _MOST_ROWS))
+    rows = int(np.clip(_CELL_BUDGET / columns**2 / 2, _MIN_ROWS, _MAX_ROWS))
     sample, population = _sample(labels, rows, random), inputs
     inputs, labels = inputs[sample], labels[sample]
-    repeats = int(np.clip(min(_CELL_BUDGET / columns**2, 2 * _MOST_ROWS) // len(labels), 2, _MOST_REPEATS))
+    repeats = int(np.clip(min(_CELL_BUDGET / columns**2, 2 * _MAX_ROWS) // len(labels), 2, _MAX_REPEATS))
     whole, falls = mean_auc(class_rankings(labels, score(inputs))), []
     copies = np.tile(inputs, (repeats, 1))
     for column, values in enumerate(inputs.T):

@@ -13,7 +13,7 @@ from . import plots, verdict
 if TYPE_CHECKING:
     from .report import Report
 
-_MOST_MISTAKES = 24
+_MAX_MISTAKES = 24
 
 
 def page(report: "Report") -> str:
@@ -51,7 +51,7 @@ def _worst_mistakes(report: "Report") -> list[dict[str, Any]]:
     shares = np.c_[1 - report.scores, report.scores] if report.is_binary else report.scores
     claims = shares.argmax(axis=1)
     wrong = np.flatnonzero(claims != report.labels)
-    worst = wrong[shares[wrong, report.labels[wrong]].argsort()][:_MOST_MISTAKES]
+    worst = wrong[shares[wrong, report.labels[wrong]].argsort()][:_MAX_MISTAKES]
     return [
         {
             "row": row,

@@ -41,7 +41,7 @@ _STYLE = {
     "legend.edgecolor": "none",
 }
 _SIZE = (4.8, 3.7)
-_MOST_CURVES, _MOST_BARS, _LONGEST_LABEL, _MOST_PIXELS = 10, 15, 24, 96
+_MAX_CURVES, _MAX_BARS, _LONGEST_LABEL, _MAX_PIXELS = 10, 15, 24, 96
 
 
 def svg(draw: Callable[[Axes, Any], None], subject: Any) -> str:
@@ -117,7 +117,7 @@ def confusion(axes: Axes, report: "Report") -> None:
 
 
 def importance(axes: Axes, report: "Report") -> None:
-    rows = report.importance[:_MOST_BARS][::-1]
+    rows = report.importance[:_MAX_BARS][::-1]
     falls, spreads = ([row[name] for row in rows] for name in ("auc_fall", "deviation"))
     axes.barh(range(len(rows)), falls, xerr=spreads, height=0.65, error_kw={"ecolor": _GREY, "linewidth": 1})
     names = [shortened(row["column"], _LONGEST_LABEL) for row in rows]
@@ -148,7 +148,7 @@ def learning_curve(figure: str, title: str) -> Callable[[Axes, "Report"], None]:
 
 def thumbnail(image: np.ndarray) -> str:
     """A base64 PNG of `[height, width, channels]`, in grey unless there are three channels."""
-    stride = max(image.shape[:2]) // _MOST_PIXELS + 1
+    stride = max(image.shape[:2]) // _MAX_PIXELS + 1
     pixels = image[::stride, ::stride].astype(float)
     pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
     file = io.BytesIO()
@@ -164,7 +164,7 @@ def _curves(report: "Report") -> list[tuple[str, Ranking]]:
     else:
         defined = [pair for pair in zip(report.classes, report.own_rankings, strict=True) if pair[1].has_both]
         named = sorted(defined, key=lambda pair: pair[1].auc)
-    return [(shortened(name, _LONGEST_LABEL), ranking) for name, ranking in named[:_MOST_CURVES]]
+    return [(shortened(name, _LONGEST_LABEL), ranking) for name, ranking in named[:_MAX_CURVES]]
 
 
 def _operating_point(axes: Axes, report: "Report", x: str, y: str) -> list[tuple[Any, str]]:

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..engine.ranking import Side, exact_auc
+from ..metrics.roc import Side, exact_auc
 
-_MOST_CURVE_POINTS = 400
+_MAX_CURVE_POINTS = 400
 _ENDS: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
@@ -69,7 +69,7 @@ class Ranking:
     def curve_thresholds(self) -> np.ndarray:
         """Every score, or an even sample of each class's, falling. So a plot's size does not grow with the rows."""
         samples = [
-            side[np.linspace(0, len(side) - 1, min(len(side), _MOST_CURVE_POINTS)).round().astype(int)]
+            side[np.linspace(0, len(side) - 1, min(len(side), _MAX_CURVE_POINTS)).round().astype(int)]
             for side in (self.positives, self.negatives)
         ]
         return np.unique(np.concatenate(samples))[::-1]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..files import SUMMARY, local_path, write_json, write_text
+from ..utils.files import SUMMARY, local_path, write_json, write_text
 from . import calibration, uncertainty, verdict
 from .decision import Decision
 from .figures import figures_of
@@ -94,7 +94,7 @@ class Report:
         return parts | ({"positive": self.classes[1]} if self.is_binary else {}) | tables
 
     def html(self) -> str:
-        from .page import page  # Matplotlib is slow to import.
+        from .page import page
 
         return page(self)
 

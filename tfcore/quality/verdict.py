@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import counted, quoted
+from ..errors import count_of, quoted
 
 if TYPE_CHECKING:
     from .report import Report
@@ -123,8 +123,8 @@ def _binary_errors(report: "Report") -> list[str]:
     lines = [
         f"The positive class is {quoted(report.classes[1])}. The threshold is {figures['threshold']:.4g}, "
         f"{report.threshold_reason}.",
-        f"Errors: {figures['errors']:,} = {counted(figures['false_positives'], 'false positive')} + "
-        f"{counted(figures['false_negatives'], 'false negative')}.",
+        f"Errors: {figures['errors']:,} = {count_of(figures['false_positives'], 'false positive')} + "
+        f"{count_of(figures['false_negatives'], 'false negative')}.",
         f"Recall (TPR) is {number(figures['recall'])} (95% interval {span(figures['recall_interval'])}), TNR "
         f"{number(figures['true_negative_rate'])}, FPR {number(figures['false_positive_rate'])}, precision "
         f"{number(figures['precision'])}.",

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from ..engine.variables import assign, named_variables
 from ..errors import InputError, first_line
-from ..files import local_path, replacing
+from ..modules.variables import assign, named_variables
+from ..utils.files import local_path, replacing
 
 FOLDER = "checkpoints"
 _KEPT = 3

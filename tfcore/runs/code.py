@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..engine import fingerprint
-from ..engine.trainer import Trainer
-from .recipe import refusal, refuse_other_values
+from ..graphs import fingerprint
+from ..training.trainer import Trainer
+from .compatibility import refusal, refuse_other_values
 
 _PARTS = {"model": "the model's code", "loss": "the loss's code", "update": "the code that updates variables"}
 # Digests can be compared only where these are the same.

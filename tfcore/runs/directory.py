@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import filelock
 
 from ..errors import InputError
-from ..files import PARTIAL, SUMMARY, local_path, remove, write_json
+from ..utils.files import PARTIAL, SUMMARY, local_path, remove, write_json
 
 if TYPE_CHECKING:
-    from ..engine.workers import Workers
+    from ..distribute.workers import Workers
 
 FORMAT = 1
 _MANIFEST, _LOCK = "run.json", ".lock"

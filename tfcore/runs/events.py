@@ -10,13 +10,13 @@ import numpy as np
 import tensorflow as tf
 from tensorboard.plugins.pr_curve import metadata as pr_curve_metadata
 
-from ..engine.ranking import Curves
 from ..errors import first_line
+from ..metrics.roc import Curves
 
 PREFIX = "events.out.tfevents."
 Value = tf.compat.v1.Summary.Value
 _BUCKETS = 30
-_MOST_CURVES = 20
+_MAX_CURVES = 20
 _MAX_IMAGES, _MAX_TABLE_CELLS = 64, 400
 
 
@@ -99,7 +99,7 @@ def histogram(tag: str, values: np.ndarray) -> Any:
 def pr_curves(name: str, curves: Curves) -> list[Any]:
     values = []
     is_binary = len(curves.true_positives) == 1
-    pairs = zip(curves.true_positives[:_MOST_CURVES], curves.false_positives, strict=False)
+    pairs = zip(curves.true_positives[:_MAX_CURVES], curves.false_positives, strict=False)
     for index, (hits, false_alarms) in enumerate(pairs):
         if not hits[0]:
             continue

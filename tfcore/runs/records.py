@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..engine.ranking import Curves
-from ..engine.scores import MemberScores
-from ..engine.variables import named_variables
 from ..errors import InputError, shortened
-from ..files import plain
+from ..metrics.roc import Curves
+from ..metrics.scores import MemberScores
+from ..modules.variables import named_variables
+from ..utils.files import plain
 from . import checkpoints, events
 from .logs import Logs
 from .pace import Pace

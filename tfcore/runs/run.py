@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.loop import Loop
-from ..engine.plan import Plan
-from ..engine.rows import digest
-from ..engine.trainer import Trainer
+from ..data.rows import digest
 from ..errors import InputError, require_whole
-from ..files import SUMMARY, plain, rename, write_json
-from . import checkpoints, events, recipe
+from ..training.checkpointer import Plan
+from ..training.loop import Loop
+from ..training.trainer import Trainer
+from ..utils.files import SUMMARY, plain, rename, write_json
+from . import checkpoints, events
+from . import compatibility as recipe
 from .code import CodeRecord
 from .directory import claimed, directory_for, finished_step, remove_if_unused, write_manifest
 from .logs import Logs, Position

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..errors import InputError, require_choice, require_range, require_whole
 
-_MOST_MEMBERS, _MOST_FOLDS, _MOST_DEPTH = 100_000, 20, 20
+_MAX_MEMBERS, _MAX_FOLDS, _MAX_DEPTH = 100_000, 20, 20
 
 
 class Trial(NamedTuple):
@@ -54,17 +54,15 @@ class Grid:
             require_whole("A width", width)
         for depth in self.depths:
             require_whole("A depth", depth)
-            require_range("A depth", depth, below=_MOST_DEPTH + 1)
+            require_range("A depth", depth, below=_MAX_DEPTH + 1)
         for rate in lists["learning_rates"]:
             require_range("A learning rate", rate, zero=False)
         require_whole("seeds", self.seeds)
         if self.folds is not None:
             require_whole("folds", self.folds, least=2)
-            require_range("folds", self.folds, below=_MOST_FOLDS + 1)
-        if (count := math.prod(map(len, lists.values())) * self.seeds * (self.folds or 1)) > _MOST_MEMBERS:
-            raise InputError(
-                f"That is {count:,} nets, and a sweep takes at most {_MOST_MEMBERS:,}; use a smaller grid."
-            )
+            require_range("folds", self.folds, below=_MAX_FOLDS + 1)
+        if (count := math.prod(map(len, lists.values())) * self.seeds * (self.folds or 1)) > _MAX_MEMBERS:
+            raise InputError(f"That is {count:,} nets, and a sweep takes at most {_MAX_MEMBERS:,}; use a smaller grid.")
 
     def trials(self, usual_rate: float) -> list[Trial]:
         rates = [usual_rate] if self.learning_rates is None else self.learning_rates

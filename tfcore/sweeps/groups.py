@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.devices import Devices
-from ..engine.layers import MLP, SlimMLP
-from ..engine.members.blocks import are_worth_padding
-from ..engine.members.member import Member
-from ..engine.members.trainer import MemberTrainer
+from ..distribute.devices import Devices
 from ..errors import InputError
 from ..jobs.stopping import EarlyStopping, Memory, check_interval
-from ..tables.recipe import TableRecipe
-from .data import Folds
+from ..layers import MLP, SlimMLP
+from ..members.blocks import are_worth_padding
+from ..members.member import Member
+from ..members.member_trainer import MemberTrainer
+from ..tables.table_recipe import TableRecipe
+from .folds import Folds
 from .grid import Trial
 
 # A group holds at most this many members, and about this many float32 values.
-_MOST_MEMBERS, _MOST_VALUES = 256, 2**26
+_MAX_MEMBERS, _MAX_VALUES = 256, 2**26
 # XLA never frees what it has compiled, about 7 MB a group, so any further groups run as plain graphs.
-_MOST_COMPILED = 64
+_MAX_COMPILED = 64
 _COPIES_OF_WEIGHTS, _STEPS_BETWEEN_NEWS = 8, 500
 
 
@@ -87,7 +87,7 @@ class Groups:
             encode=lambda rows: folds.encode(rows.shape[0] // len(members), rows),
             reduction=recipe.reduction,
             mode="graph"
-            if recipe.mode == "auto" and place >= _MOST_COMPILED and not self.devices.is_tpu
+            if recipe.mode == "auto" and place >= _MAX_COMPILED and not self.devices.is_tpu
             else recipe.mode,
             strategy=self.devices.strategy,
             precision=recipe.precision,
@@ -131,6 +131,6 @@ class Groups:
         values = _COPIES_OF_WEIGHTS * self._weight_count(largest) + activations + outputs
         return (
             group[0].trial.depth == largest.trial.depth
-            and len(group) * count <= min(_MOST_MEMBERS, _MOST_VALUES / values)
+            and len(group) * count <= min(_MAX_MEMBERS, _MAX_VALUES / values)
             and are_worth_padding([self._sizes(unit) for unit in group] * count)
         )

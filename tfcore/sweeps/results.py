@@ -10,15 +10,15 @@ from typing import Any
 import tensorflow as tf
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
-from ..errors import counted
-from ..files import replacing_path, write_text
+from ..errors import count_of
 from ..quality.report import PAGE, Report
 from ..quality.verdict import number
 from ..runs import events
+from ..utils.files import replacing_path, write_text
 from .grid import Trial
 
 BEST = "best"
-_MOST_PRINTED = 40
+_MAX_PRINTED = 40
 _METRICS = ("auc", "cost", "errors", "false_positives", "false_negatives", "loss", "collapsed", "diverged")
 
 
@@ -38,15 +38,15 @@ class Results:
         return _trial(self.rows[0])
 
     def __str__(self) -> str:
-        table = self.table()[: _MOST_PRINTED + 1]
+        table = self.table()[: _MAX_PRINTED + 1]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join(map(str.rjust, row, widths)).rstrip() for row in table]
-        more = [f"... and {len(self.rows) - _MOST_PRINTED:,} more in results.csv."] * (len(self.rows) > _MOST_PRINTED)
+        more = [f"... and {len(self.rows) - _MAX_PRINTED:,} more in results.csv."] * (len(self.rows) > _MAX_PRINTED)
         return "\n".join([self.method, *lines, *more, self.conclusion()])
 
     def conclusion(self) -> str:
         best, close = self.rows[0], sum(row["too_close_to_best"] for row in self.rows)
-        net = f"{counted(best['depth'], 'layer')} of {best['width']} ({best['activation']})"
+        net = f"{count_of(best['depth'], 'layer')} of {best['width']} ({best['activation']})"
         others = f" Too close to it to tell apart: {close:,} of the other {len(self.rows) - 1:,}." * (
             len(self.rows) > 1
         )
@@ -65,7 +65,7 @@ class Results:
         write_text(directory / "results.csv", text.getvalue())
 
     def save_views(self, directory: Path) -> None:
-        from .page import page  # Matplotlib is slow to import.
+        from .sweep_page import page
 
         with replacing_path(directory / "hparams") as folder:
             self._write_hparams(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..files import PARTIAL, replacing
+from ..utils.files import PARTIAL, replacing
 from .groups import Outcome, Unit
 
 

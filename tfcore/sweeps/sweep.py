@@ -12,26 +12,26 @@ from typing import Any, Self
 
 import tqdm
 
-from ..engine.devices import Devices
-from ..engine.members.trainer import MemberTrainer
-from ..errors import InputError, counted, require_range, require_whole
-from ..files import SUMMARY, plain, rename, write_json
+from ..distribute.devices import Devices
+from ..errors import InputError, count_of, require_range, require_whole
+from ..members.member_trainer import MemberTrainer
 from ..quality.decision import Decision
+from ..runs.compatibility import refuse_other_values
 from ..runs.directory import claimed, directory_for, stored_manifest, stored_settings, write_manifest
-from ..runs.recipe import refuse_other_values
-from ..tables.data import Table
-from ..tables.job import TableJob, column_notes
-from ..tables.leaks import leak_warnings
-from ..tables.recipe import TableRecipe
-from .columns import as_stored
-from .data import Folds
+from ..tables.checks.leaks import leak_warnings
+from ..tables.table import Table
+from ..tables.table_job import TableJob, column_notes
+from ..tables.table_recipe import TableRecipe
+from ..utils.files import SUMMARY, plain, rename, write_json
+from .folds import Folds
 from .grid import Grid, Trial
 from .groups import Groups, Outcome, Unit
-from .ranking import ranked, sound_seed
+from .leaderboard import ranked, sound_seed
 from .results import BEST, Results
 from .store import Store
+from .stored_columns import as_stored
 
-_FORMAT, _VALIDATION_SHARE, _MOST_THREADS = 1, 0.2, 8
+_FORMAT, _VALIDATION_SHARE, _MAX_THREADS = 1, 0.2, 8
 
 
 class Sweep:
@@ -140,7 +140,7 @@ class Sweep:
         self.train()
         labels = self._folds.labels
         rows = self._workers.from_chief(lambda: ranked(self.trials, self._outcomes, labels, self._decision))
-        members = counted(self.grid.seeds, "seed") + (f" on {len(labels)} folds" if self.grid.folds else "")
+        members = count_of(self.grid.seeds, "seed") + (f" on {len(labels)} folds" if self.grid.folds else "")
         method = (
             f"Ranked by {'cost' if self._decision.costs else 'AUC'}. Each figure is the mean and deviation over "
             f"{members}, on {'about ' * bool(self.grid.folds)}{len(labels[0]):,} validation rows."
@@ -222,4 +222,4 @@ class Sweep:
 
 def _thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(_MOST_THREADS, cores or 1)
+    return min(_MAX_THREADS, cores or 1)

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from ..engine.members.stack import Stack
+from ..members.stack import Stack
 
 # Pulls the weights towards equal shares and the offsets towards 0, as hard as this many rows would.
 _PRIOR_ROWS = 3

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.intervals import count_steps
-from ..engine.layers import SlimMLP
-from ..engine.members.member import Member
-from ..engine.members.trainer import MemberTrainer
-from ..engine.metrics import accuracy
-from ..engine.optimizers import adam, sgd
-from ..engine.rows import Rows
-from ..engine.schedules import one_cycle
-from ..engine.scores import Scores
-from ..engine.trainer import Trainer
+from ..data.rows import Rows
+from ..data.steps import count_steps
 from ..errors import Diverged, require_whole
 from ..jobs.export import probabilities
 from ..jobs.stopping import EarlyStopping
+from ..layers import SlimMLP
+from ..members.member import Member
+from ..members.member_trainer import MemberTrainer
+from ..metrics.metric import accuracy
+from ..metrics.scores import Scores
+from ..optimizers import adam, sgd
 from ..quality.decision import answers
 from ..quality.figures import log_loss
 from ..quality.ranking import class_rankings, mean_auc
+from ..schedules import one_cycle
+from ..training.trainer import Trainer
 from .blend import Blend, fit_blend
-from .job import Setup, TableJob
 from .split import folds
+from .table_job import Setup, TableJob
 
 
 class Kind(NamedTuple):
@@ -44,10 +44,10 @@ _KINDS = (
     Kind("a net on standardised numbers", False, (32, 32), "relu", 0.01, 0.03),
     Kind("a net on quantile bins", True, (64,), "tanh", 0.01, 0.3),
 )
-_FOLDS, _LEAST_CHECKS, _LEAST_INTERVAL = 5, 15, 50
-_EPOCHS, _LEAST_STEPS, _MOST_STEPS, _LEAST_EPOCHS = 20, 1500, 20_000, 2
+_FOLDS, _MIN_CHECKS, _MIN_INTERVAL = 5, 15, 50
+_EPOCHS, _MIN_STEPS, _MAX_STEPS, _MIN_EPOCHS = 20, 1500, 20_000, 2
 # Small tables have small batches and cheap steps, and need more of them to sharpen a clean boundary.
-_LEAST_ROWS_SEEN = 128_000
+_MIN_ROWS_SEEN = 128_000
 # Weight decay acts per step, so it is eased where an epoch has more steps than this.
 _SHORT_EPOCH = 100
 
@@ -68,8 +68,8 @@ class EnsembleRecipe:
         batch = min(256, max(32, 2 ** round(math.log2(rows / 32)))) if self.batch_size is None else self.batch_size
         require_whole("batch_size", batch)
         if self.steps is None and self.epochs is None:
-            usual, least = (count_steps(rows, batch, None, epochs) for epochs in (_EPOCHS, _LEAST_EPOCHS))
-            steps = max(_LEAST_STEPS, _LEAST_ROWS_SEEN // max(32, batch), least, min(usual, _MOST_STEPS))
+            usual, least = (count_steps(rows, batch, None, epochs) for epochs in (_EPOCHS, _MIN_EPOCHS))
+            steps = max(_MIN_STEPS, _MIN_ROWS_SEEN // max(32, batch), least, min(usual, _MAX_STEPS))
         else:
             steps = count_steps(rows, batch, self.steps, self.epochs)
         return dataclasses.replace(self, batch_size=batch, steps=steps, epochs=None)
@@ -121,9 +121,7 @@ class EnsembleJob(TableJob):
 
     def _early_stopping(self) -> EarlyStopping:
         """Each kind keeps its best weights, but none stops: the falling rate often brings a late gain."""
-        interval = min(
-            self.steps // _LEAST_CHECKS, max(_LEAST_INTERVAL, len(self.rows["train"]) // self.recipe.batch_size)
-        )
+        interval = min(self.steps // _MIN_CHECKS, max(_MIN_INTERVAL, len(self.rows["train"]) // self.recipe.batch_size))
         round_to = 100 if interval >= 100 else 10  # So that the printed scores need no evaluation of their own.
         return EarlyStopping(self.run, self.trainer, math.inf, max(10, interval // round_to * round_to))
 

@@ -1,1 +1,0 @@
-"""The training engine. It knows nothing of files, tables, reports or flags."""

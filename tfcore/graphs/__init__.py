@@ -1,0 +1,1 @@
+"""Tracing functions to TensorFlow graphs, and reading, copying and comparing those graphs."""

@@ -1,0 +1,94 @@
+"""A sheet of an `.xlsx` workbook as CSV text, one line for each of its rows, so that it is read like any table."""
+
+import contextlib
+import csv
+import datetime
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ...errors import InputError, first_line, quoted
+from ...utils.limits import require_memory, require_sane_packing, unpacked_size
+from .layout import MAX_TITLE_ROWS, name_key, require_few_columns
+
+_CHECKED_ROWS = 1000
+_LITERALS = re.compile(r'"[^"]*"|\\.')
+
+
+def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], decimal: str) -> list[str]:
+    """Of the first sheet that shows most of the `wanted` names. Returns a note if there were others."""
+    import openpyxl  # Slow to import.
+
+    with _readable(source), path.open("rb") as file:
+        size = unpacked_size(zipfile.ZipFile(file))
+        require_sane_packing(source, path.stat().st_size, size)
+        require_memory(source, size, "save the table as CSV")
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        keys = set(map(name_key, wanted))
+
+        def fit(sheet: Any) -> tuple[int, bool]:
+            top = list(itertools.islice(_rows(sheet, source, decimal), MAX_TITLE_ROWS))
+            return max((len(keys.intersection(map(name_key, row))) for row in top), default=0), any(top)
+
+        sheet = max(sheets, key=fit)
+        _refuse_unworked(openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title], sheet, source)
+        lines = [(_as_line(row), len(row)) for row in _rows(sheet, source, decimal)]
+    width = max((count for _, count in lines), default=0)
+    with copy.open("w", encoding="utf-8") as text:
+        text.writelines(f"{line}{',' * (width - count) * bool(count)}\n" for line, count in lines)
+    return [f"Read the sheet {quoted(sheet.title)} of {source}."] * (len(sheets) > 1)
+
+
+@contextlib.contextmanager
+def _readable(source: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They are about styles.
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # openpyxl passes on whatever its parsers raise.
+        fix = "save the table as .xlsx or CSV"
+        raise InputError(f"{source} is not a workbook that can be read ({first_line(error)}); {fix}.") from error
+
+
+def _refuse_unworked(formulas: Any, results: Any, source: str) -> None:
+    """A program that writes formulas seldom stores their results, and they would pass for missing values."""
+    formulas.reset_dimensions()
+    for pair in itertools.islice(zip(formulas.rows, results.rows, strict=True), _CHECKED_ROWS):
+        for formula, result in zip(*pair, strict=True):
+            if formula.data_type == "f" and result.value is None and result.data_type == "n":
+                fix = "open the workbook in a spreadsheet and save it"
+                raise InputError(f"{source}: the formula in {formula.coordinate} has no stored result; {fix}.")
+
+
+def _rows(sheet: Any, source: str, decimal: str) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # Many programs state them wrongly, which would cut the table short.
+    for cells in sheet.rows:
+        width = max((at for at, cell in enumerate(cells, 1) if cell.value is not None), default=0)
+        require_few_columns(source, width)
+        yield [_text(cell, decimal) for cell in cells[:width]]
+
+
+def _text(cell: Any, decimal: str) -> str:
+    """As Excel would save it in a CSV file, but with every digit."""
+    value = cell.value
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if type(value) is int and re.fullmatch("0+", cell.number_format):
+        return str(value).zfill(len(cell.number_format))  # Such as a postcode.
+    if type(value) in (int, float):
+        is_percent = "%" in _LITERALS.sub("", cell.number_format)
+        return (f"{value * 100:.15g}%" if is_percent else repr(value)).replace(".", decimal)
+    return "" if value is None else " ".join(str(value).splitlines())
+
+
+def _as_line(row: list[str]) -> str:
+    csv.writer(line := io.StringIO(), lineterminator="").writerow(row)
+    return line.getvalue()

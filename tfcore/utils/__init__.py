@@ -1,0 +1,1 @@
+"""Helpers that know nothing of TensorFlow: safe file writes, memory limits and names for nested values."""

@@ -1,0 +1,106 @@
+"""Writing files so that a kill at any moment leaves the old content or the new, never a part."""
+
+import contextlib
+import glob
+import json
+import math
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ..errors import InputError, quoted
+
+PARTIAL, SUMMARY = ".partial", "summary.json"
+
+
+def local_path(name: str | os.PathLike[str]) -> Path:
+    """A path that a user gave. A URL is refused, since `Path` would make `gs://bucket` a local folder named `gs:`."""
+    if re.match(r"[a-z][a-z0-9+.-]+:/", os.fspath(name), re.IGNORECASE):
+        raise InputError(f"{quoted(os.fspath(name))} is a URL; use a local path, and copy or mount what is remote.")
+    return Path(name).expanduser()
+
+
+@contextlib.contextmanager
+def replacing_path(path: Path) -> Iterator[Path]:
+    """Yields where to make a file or a folder that then takes `path`'s place. Between two folders there is none."""
+    partial, old = (path.with_name(f"{path.name}.{os.getpid()}{tag}{PARTIAL}") for tag in ("", ".old"))
+    try:
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            _sync(written)
+        if partial.is_dir() and path.is_dir():
+            path.replace(old)
+        rename(partial, path)
+    finally:
+        remove(partial)
+        remove(old)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    with replacing_path(path) as partial, partial.open("wb") as file:
+        yield file
+
+
+def rename(source: Path, target: Path) -> None:
+    """Until its folder is synced, a power cut could undo a rename."""
+    source.replace(target)
+    _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    is_folder = path.is_dir()
+    # Windows cannot open a folder, and some network file systems cannot sync one.
+    with contextlib.suppress(OSError) if is_folder else contextlib.nullcontext():
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_WRONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_abandoned(path: Path) -> None:
+    """What killed processes had written of `path`."""
+    for partial in path.parent.glob(f"{glob.escape(path.name)}.*{PARTIAL}") if os.name == "posix" else ():
+        writer = partial.name.removeprefix(f"{path.name}.").removesuffix(PARTIAL)
+        with contextlib.suppress(ValueError, OverflowError, PermissionError):
+            try:
+                os.kill(int(writer), 0)  # Sends nothing; it only asks whether that process exists.
+            except ProcessLookupError:
+                remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(plain(value), indent=2) + "\n")
+
+
+def plain(value: Any) -> Any:
+    """`value` as strict JSON would hold it: NaN and infinities become None."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(part) for key, part in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return [plain(part) for part in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int | str | os.PathLike | None):
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
+    raise InputError(f"A {type(value).__name__} cannot be stored; use numbers, text, and lists or dicts of them.")
