@@ -19,6 +19,7 @@ lint: .venv/$(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: .venv/$(READY) peers
 	$(PEERS)/bin/python benchmarks/speed.py

@@ -6,10 +6,12 @@ import os
 import socket
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.distribute import tpu_strategy
 
 import tfcore
 
@@ -149,6 +151,25 @@ def ended(workers):
         for worker in workers:
             worker.kill()
     return [(worker.returncode, *own) for worker, own in zip(workers, texts, strict=True)]
+
+
+def unconnected_tpu_strategy():
+    """TensorFlow's own TPU code, with two logical CPUs where it would have asked a TPU for its cores."""
+    strategy, extended = object.__new__(tf.distribute.TPUStrategy), object.__new__(tpu_strategy.TPUExtended)
+    tf.distribute.StrategyExtended.__init__(extended, strategy)
+    cores = [f"/job:localhost/replica:0/task:0/device:CPU:{index}" for index in range(2)]
+    vars(extended).update(
+        _tpu_devices=np.array(cores, object)[:, None],
+        _tpu_metadata=types.SimpleNamespace(num_cores=2),
+        _logical_device_stack=[0],
+        _device_assignment=None,
+        _use_var_policy=True,
+        _use_spmd_for_xla_partitioning=False,
+        _using_custom_device=False,
+    )
+    tf.distribute.Strategy.__init__(strategy, extended)
+    strategy._enable_packed_variable_in_eager_mode = True
+    return strategy
 
 
 def two_cpus():

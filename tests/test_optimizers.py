@@ -5,7 +5,7 @@ import pytest
 from helpers import Passthrough, blobs, train
 
 import tfcore
-from tfcore.data.sampler import Order
+from tfcore.data.sampler import Sampler
 
 STEPS, BATCH = 25, 16
 
@@ -51,7 +51,7 @@ def test_weights_match_numpy(name, mode, extras):
     )
     parameters = parameters_of(trainer.model)
     slots, norms = [[0, 0] for _ in parameters], []
-    for step, rows in enumerate(Order(len(x), BATCH, seed=3).batches(0, STEPS)):
+    for step, rows in enumerate(Sampler(len(x), BATCH, seed=3).batches(0, STEPS)):
         found = gradients(parameters, x[rows], labels[rows], row_weights[rows], smoothing, 1 if extras else BATCH)
         norms.append(np.sqrt(sum((gradient**2).sum() for gradient in found)))
         for parameter, gradient, own in zip(parameters, found, slots, strict=True):

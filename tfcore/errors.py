@@ -4,8 +4,7 @@ import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
 
 
 class InputError(ValueError):
@@ -24,9 +23,11 @@ class WorkerLost(ConnectionError):
     """Another process of a multi-worker run has stopped."""
 
 
-def require_whole(name: str, value: object, least: int = 1) -> None:
+def require_whole(name: str, value: object, least: int = 1) -> int:
+    """Returns the value, if it is a whole number of at least `least`."""
     if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**63:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
 
 
 def require_range(name: str, value: object, below: float = math.inf, *, zero: bool = True) -> None:
@@ -41,7 +42,8 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def require_callable(name: str, function: Any, *arguments: str) -> None:
+def require_callable(name: str, function: Callable[..., object], *arguments: str) -> None:
+    """Accepts a function that can be called with these positional arguments."""
     try:
         inspect.signature(function).bind(*arguments)
     except TypeError:
@@ -50,7 +52,7 @@ def require_callable(name: str, function: Any, *arguments: str) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of another library's error. TensorFlow puts a stack first, and the cause after the node's name."""
+    """Returns the gist of another library's error. TensorFlow puts a stack first, and the cause after a node's name."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
     causes = [before for before, line in itertools.pairwise(lines) if line.startswith("[[")]
     gist = causes[0] if causes else lines[0]
@@ -58,7 +60,7 @@ def first_line(error: BaseException) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    """A user's text on one line, with nothing that a terminal would act on."""
+    """Returns a user's text on one line of at most `most` characters, with nothing that a terminal would act on."""
     text = "".join(character if character.isprintable() else " " for character in text[: most + 1])
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
@@ -68,8 +70,10 @@ def quoted(text: str) -> str:
 
 
 def count_of(count: int, noun: str) -> str:
+    """Returns text such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(texts: Sequence[str], most: int = 12) -> str:
+    """Returns the first `most` texts, quoted, and how many more there are."""
     return ", ".join(map(quoted, texts[:most])) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")

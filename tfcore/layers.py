@@ -1,9 +1,8 @@
 """A dense layer and a stack of them, as plain `tf.Module`s."""
 
-import copy
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
@@ -13,10 +12,15 @@ ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh, "sigmoid": tf.sigmoid}
 
 
 class Dense(tf.Module):
-    """`activation(x @ transpose(w) + b)`, from `[..., inputs]` to `[..., outputs]`.
+    """A fully connected layer: `activation(x @ transpose(w) + b)`, from `[..., inputs]` to `[..., outputs]`.
 
-    `w` is `[outputs, inputs]`, which spares a narrow layer's gradient a transpose. It starts Glorot-uniform, and `b`
-    at 0.
+    Args:
+      inputs, outputs: the sizes of the last axis before and after.
+      activation: "relu", "tanh", "sigmoid" or None.
+
+    Attributes:
+      w: `[outputs, inputs]`, Glorot-uniform at first. That layout spares a narrow layer's gradient a transpose.
+      b: `[outputs]`, zeros at first.
     """
 
     def __init__(self, inputs: int, outputs: int, activation: str | None = None) -> None:
@@ -39,7 +43,15 @@ class Dense(tf.Module):
 
 
 class MLP(tf.Module):
-    """Dense `layers` through `sizes`, such as `[784, 256, 10]`. Rows are flattened; the last layer gives logits."""
+    """A multilayer perceptron, from `[batch, ...]`, which it flattens, to logits `[batch, sizes[-1]]`.
+
+    Args:
+      sizes: of the input, of each hidden layer and of the output, such as `[784, 256, 10]`.
+      activation: of the hidden layers: "relu", "tanh" or "sigmoid".
+
+    Attributes:
+      layers: its `Dense` layers.
+    """
 
     def __init__(self, sizes: Sequence[int], activation: str = "relu") -> None:
         super().__init__()
@@ -54,28 +66,3 @@ class MLP(tf.Module):
         for layer in self.layers:
             x = layer(x)
         return x
-
-
-class SlimMLP(MLP):
-    """An MLP as it stacks best. It has its own `encode`, so that members can draw other features from a row.
-
-    Of two logits it gives the difference, which trains alike and is cheaper to carry.
-    """
-
-    def __init__(self, sizes: Sequence[int], activation: str, encode: Callable[[tf.Tensor], tf.Tensor] | None) -> None:
-        super().__init__(sizes, activation)
-        self.encode = encode
-
-    @classmethod
-    def sharing(cls, net: MLP, activation: str) -> "SlimMLP":
-        """With the variables of `net`, which are slow to make, and another activation."""
-        slim = cls.__new__(cls)
-        tf.Module.__init__(slim)
-        slim.layers, slim.encode = [copy.copy(layer) for layer in net.layers], None
-        for layer in slim.layers[:-1]:
-            layer.activation = activation
-        return slim
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        logits = super().__call__(self.encode(x) if self.encode else x)
-        return logits[:, 1:] - logits[:, :1] if logits.shape[1] == 2 else logits

@@ -3,7 +3,6 @@
 import dataclasses
 import re
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -12,39 +11,55 @@ from .labels import (
     LabelCheck,
     as_columns,
     check_classes,
+    check_probabilities,
     check_same_size,
-    check_shares,
     class_ids,
     is_one_hot,
     output_width,
 )
+from .typing import Arrays, PerExampleFunction, Tensors
 
 
 @dataclasses.dataclass(frozen=True)
 class Loss:
-    per_example: Callable[[Any, Any], tf.Tensor]
+    """A loss function, with what the Trainer needs to know of it.
+
+    Attributes:
+      per_example: from `(labels, outputs)` to `[batch]`.
+      name: identifies it and its constants. A stored run resumes only with the same name.
+      check: refuses labels that it cannot take, before training.
+      classifies: says whether outputs are the logits of one class per row, so that accuracy and AUC apply.
+      takes_logits: a model that ends in a softmax or a sigmoid is then refused.
+    """
+
+    per_example: PerExampleFunction
     name: str = "custom"
     check: LabelCheck | None = None
-    # Given the outputs: are they the logits of one class per row, so that accuracy and AUC mean something?
-    classifies: Callable[[Any], bool] = lambda outputs: False
+    classifies: Callable[[Tensors], bool] = lambda outputs: False
     takes_logits: bool = False
 
-    def __call__(self, labels: Any, outputs: Any) -> tf.Tensor:
-        """For a user's loss that builds on this one. It marks its arguments in the graph, so that they get checked."""
+    def __call__(self, labels: Tensors, outputs: Tensors) -> tf.Tensor:
+        """Returns the loss per example, for a user's loss that builds on it. It marks its arguments to be checked."""
         if tf.is_symbolic_tensor(labels) and tf.is_symbolic_tensor(outputs):
             labels, outputs = tf.identity_n([labels, outputs], name=f"tfcore_{self.name.partition('(')[0]}")
         return self.per_example(labels, outputs)
 
 
 def wrapped_losses(graph: tf.Graph) -> list[tuple[Loss, tf.Tensor, tf.Tensor]]:
-    """Each built-in loss that the traced code calls, with the labels and the outputs that it passes."""
+    """Returns each built-in loss that the traced code calls, with the labels and the outputs that it passes."""
     losses = {loss.__name__: loss for loss in (softmax_cross_entropy, sigmoid_cross_entropy, squared_error)}
     marks = [(re.search(f"tfcore_({'|'.join(losses)})[_0-9]*$", op.name), op) for op in graph.get_operations()]
     return [(losses[mark[1]](), op.inputs[0], op.inputs[1]) for mark, op in marks if mark and op.type == "IdentityN"]
 
 
 def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
-    """For logits `[batch, classes]`, with class ids `[batch]` or one-hot labels `[batch, classes]`."""
+    """The cross-entropy of one class per row: `-sum(targets * log(softmax(logits)))`.
+
+    Logits are `[batch, classes]`. Labels are class ids `[batch]`, or one-hot or soft `[batch, classes]`.
+
+    Args:
+      label_smoothing: makes the targets `one_hot * (1 - label_smoothing) + label_smoothing / classes`.
+    """
     require_range("label_smoothing", label_smoothing, below=1)
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
@@ -58,7 +73,7 @@ def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
         log_total = tf.math.log(tf.reduce_sum(tf.exp(shifted), axis=1))
         return log_total - tf.reduce_sum(tf.math.multiply_no_nan(shifted, targets), axis=1)
 
-    def check(labels: Any, logits: Any) -> None:
+    def check(labels: Arrays, logits: tf.Tensor) -> None:
         if output_width(logits) == 1:
             raise InputError("A softmax over one output is always 1; use tfcore.sigmoid_cross_entropy().")
         check_classes(labels, logits)
@@ -68,19 +83,27 @@ def softmax_cross_entropy(label_smoothing: float = 0.0) -> Loss:
 
 
 def sigmoid_cross_entropy() -> Loss:
-    """For one logit per row and labels from 0 to 1. Several logits are separate yes/no questions, averaged."""
+    """The binary cross-entropy: `-label * log(p) - (1 - label) * log(1 - p)`, where `p = sigmoid(logit)`.
+
+    Logits are `[batch]` or `[batch, outputs]`, and labels, from 0 to 1, have the same size. Several outputs are
+    separate yes/no questions, and the loss is their mean.
+    """
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         targets = tf.cast(as_columns(labels), logits.dtype)
         return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, as_columns(logits)), axis=1)
 
     return Loss(
-        per_example, "sigmoid_cross_entropy", check_shares, lambda logits: output_width(logits) == 1, takes_logits=True
+        per_example,
+        "sigmoid_cross_entropy",
+        check_probabilities,
+        lambda logits: output_width(logits) == 1,
+        takes_logits=True,
     )
 
 
 def squared_error() -> Loss:
-    """For a regression: the mean over a row's outputs. `[batch]` and `[batch, 1]` are taken as the same shape."""
+    """The loss of a regression: `mean((outputs - labels)**2)` over a row. `[batch]` and `[batch, 1]` count as alike."""
 
     def per_example(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(tf.square(as_columns(outputs) - tf.cast(as_columns(labels), outputs.dtype)), axis=1)
@@ -89,7 +112,7 @@ def squared_error() -> Loss:
 
 
 def cross_entropy() -> Loss:
-    """The default: sigmoid for a model with one output, softmax for any other."""
+    """The default loss: `sigmoid_cross_entropy` for a model with one output, else `softmax_cross_entropy`."""
     sigmoid, softmax = sigmoid_cross_entropy(), softmax_cross_entropy()
 
     def per_example(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

@@ -7,13 +7,21 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from .errors import require_range, require_whole
+from .typing import ScheduleFunction
 
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:
-    rate: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    """A learning-rate schedule.
+
+    Attributes:
+      rate: from `(step, steps)` to the learning rate.
+      name: identifies it and its constants. A stored run resumes only with the same name.
+      peak: what the rate is proportional to, or 0 if that is unknown.
+    """
+
+    rate: ScheduleFunction
     name: str = "custom"
-    # What the rate is proportional to, if that is known.
     peak: float = 0.0
 
     def __call__(self, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
@@ -26,17 +34,31 @@ def constant(rate: float) -> Schedule:
 
 
 def one_cycle(peak: float, warmup: float = 0.1) -> Schedule:
-    """Rises in a line from 0 to `peak` over the first `warmup` share of the steps, then falls in a line to 0."""
-    return _warm_then("one_cycle", peak, warmup, lambda share: 1 - share)
+    """A linear warm-up from 0 to `peak`, and then a linear decay to 0 at the run's last step.
+
+    Args:
+      peak: the highest learning rate.
+      warmup: the fraction of the steps in which the rate rises.
+    """
+    return _warm_then("one_cycle", peak, warmup, lambda done: 1 - done)
 
 
 def cosine_decay(peak: float, warmup: float = 0.0) -> Schedule:
-    """Like `one_cycle`, but falls along half a cosine."""
-    return _warm_then("cosine_decay", peak, warmup, lambda share: (1 + tf.cos(math.pi * share)) / 2)
+    """A cosine decay, `peak * (1 + cos(pi * done)) / 2`, where `done` runs from 0 to 1 after the warm-up.
+
+    Args:
+      peak, warmup: as for `one_cycle`.
+    """
+    return _warm_then("cosine_decay", peak, warmup, lambda done: (1 + tf.cos(math.pi * done)) / 2)
 
 
 def exponential_decay(start: float, factor: float, every: int) -> Schedule:
-    """`start * factor ** (step / every)`, whatever the length of the run."""
+    """An exponential decay, `start * factor ** (step / every)`, whatever the length of the run.
+
+    Args:
+      start: the first learning rate.
+      factor: what the rate is multiplied by over `every` steps.
+    """
     require_range("learning_rate", start)
     require_range("factor", factor, zero=False)
     require_whole("every", every)

@@ -14,6 +14,8 @@ type Tensors = Nest[tf.Tensor]
 type Arrays = Nest[np.ndarray]
 # Arrays under their names in a checkpoint, such as "model/layers/0/w".
 type NamedArrays = dict[str, np.ndarray]
+# A model's outputs as NumPy arrays, in the structure that it returns, which only its author knows.
+type Predictions = Any
 type ConcreteFunction = tf.types.experimental.ConcreteFunction
 
 # From `(labels, outputs)` to one value per example. A loss may also take `training`.

@@ -6,10 +6,8 @@ from sklearn.metrics import roc_auc_score
 from tensorflow.data import Dataset
 
 import tfcore
-from tfcore.data import array_source as feeds
-from tfcore.data import dataset_reader as streams
-from tfcore.data import rows
-from tfcore.data.sampler import Order
+from tfcore.data import chunks, dataset_reader, rows
+from tfcore.data.sampler import Sampler
 from tfcore.training import evaluation
 
 X, Y = blobs()
@@ -17,8 +15,8 @@ X, Y = blobs()
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    for module in (feeds, streams):
-        monkeypatch.setattr(module, "BYTES_PER_BLOCK", 2000)
+    for module in (chunks, dataset_reader):
+        monkeypatch.setattr(module, "BYTES_PER_CHUNK", 2000)
 
 
 def quick_trainer(**options):
@@ -30,7 +28,7 @@ def of_unknown_length(dataset):
 
 
 def test_a_stream_a_host_array_and_a_device_array_with_the_same_batches_give_the_same_weights(monkeypatch):
-    order = Order(len(X), 16, seed=0).batches(0, 30)
+    order = Sampler(len(X), 16, seed=0).batches(0, 30)
     on_device, streamed, on_host = (small_trainer(metrics={}) for _ in range(3))
     train(on_device, (X, Y), steps=30)
     list(streamed.train(Dataset.from_tensor_slices((X[order].astype(float), Y[order].astype(np.int32))), epochs=1))
@@ -39,7 +37,7 @@ def test_a_stream_a_host_array_and_a_device_array_with_the_same_batches_give_the
     train(on_host, large, steps=30, every=7)
     assert weights(on_device) == weights(streamed) == weights(on_host)
     assert on_host.evaluate(large, batch_size=1)["loss"] == pytest.approx(on_device.evaluate((X, Y))["loss"])
-    assert "tensors" not in vars(large) and np.shares_memory(large.host.inputs, X)
+    assert "tensors" not in vars(large) and np.shares_memory(large.arrays.inputs, X)
 
 
 @pytest.mark.parametrize("is_function", [False, True])

@@ -12,8 +12,8 @@ from replicated import assert_as_expected, make_trainer, outcome
 from tfcore_trainers.main import main
 
 import tfcore
-from tfcore.distribute.sharding import cut
-from tfcore.training import sharded_step as split
+from tfcore.distribute.sharding import split_evenly
+from tfcore.training import sharded_step
 
 
 @pytest.mark.parametrize(
@@ -47,31 +47,35 @@ def test_two_workers_outlive_a_kill_match_numpy_and_leave_a_run_for_one_device()
     assert run.resumed_from == 3
 
 
-def test_shares_cover_each_row_once():
+def test_shards_cover_each_row_once():
     random = np.random.default_rng(0)
     for rows, count in random.integers(1, 40, (200, 2)).tolist():
-        for alike in (False, True):
-            shares = cut(rows, count, alike=alike)
-            assert [at for share in shares for at in share.places(rows)[: share.rows]] == list(range(rows))
+        for same_size in (False, True):
+            shards = split_evenly(rows, count, same_size=same_size)
+            assert [at for shard in shards for at in shard.indices(rows)[: shard.rows]] == list(range(rows))
             assert all(
-                len(share.places(rows)) == share.size > 0 and share.places(rows).max() < rows for share in shares
+                len(shard.indices(rows)) == shard.size > 0 and shard.indices(rows).max() < rows for shard in shards
             )
-            assert len({share.size for share in shares}) == 1 or not alike
+            assert len({shard.size for shard in shards}) == 1 or not same_size
 
 
-def test_filling_shares_as_for_a_tpu_changes_nothing_and_members_split_too(monkeypatch):
+def test_padding_shards_as_for_a_tpu_changes_nothing_and_members_split_too(monkeypatch):
     def trained(**options):
         trainer = tfcore.MemberTrainer(lambda: tfcore.MLP([5, 3]), tfcore.sgd(0.1), 2, mode="eager", **options)
         [scores] = train(trainer, blobs(), batch_size=7, steps=3)
         return scores["loss"], scores["rows"], trainer.predict(blobs(9)[0])
 
     whole = trained()
-    monkeypatch.setattr(split, "cut", lambda rows, count, alike=None: cut(rows, count, alike=alike is not None))
+
+    def as_on_a_tpu(rows, count, same_size=None):
+        return split_evenly(rows, count, same_size=same_size is not None)
+
+    monkeypatch.setattr(sharded_step, "split_evenly", as_on_a_tpu)
     for found, expected in zip(trained(strategy=two_cpus()), whole, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def test_each_part_of_a_batch_gets_its_own_seed():
+def test_each_microbatch_of_a_batch_gets_its_own_seed():
     seeds = []
 
     class Noting(tfcore.MLP):

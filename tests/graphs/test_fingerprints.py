@@ -9,7 +9,7 @@ import tensorflow as tf
 from helpers import ROOT, Net, Passthrough, blobs, sgd_trainer, train
 
 import tfcore
-from tfcore.backends import xla as executables
+from tfcore.backends import xla
 from tfcore.graphs import fingerprint
 
 X, Y = blobs()
@@ -58,12 +58,12 @@ def test_equal_loops_share_an_executable_and_keep_no_trainer_alive():
         return trainer
 
     first = trained(0)
-    count, weights = len(executables._FUNCTION_NAMES), weakref.ref(first.model.first.w)
+    count, weights = len(xla._FUNCTION_NAMES), weakref.ref(first.model.first.w)
     del first
     gc.collect()
     assert weights() is None
     np.testing.assert_allclose(trained(1).predict(X), trained(1, "graph").predict(X), atol=1e-5)
-    assert len(executables._FUNCTION_NAMES) == count
+    assert len(xla._FUNCTION_NAMES) == count
 
 
 def test_loops_that_differ_only_in_the_order_of_their_ops_share_nothing():

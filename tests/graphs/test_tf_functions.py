@@ -6,8 +6,8 @@ import tensorflow as tf
 from helpers import Decorated, Net, blobs, sgd_trainer, train, two_cpus
 
 import tfcore
+from tfcore.graphs.analysis import nodes
 from tfcore.graphs.precision import in_bfloat16
-from tfcore.graphs.tracing import nodes
 
 X, Y = blobs()
 

@@ -6,12 +6,11 @@ import types
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import Dropping, blobs, loans, small_trainer, train, two_cpus, write_csv
-from tensorflow.python.distribute import tpu_strategy
+from helpers import Dropping, blobs, loans, small_trainer, train, two_cpus, unconnected_tpu_strategy, write_csv
 from tensorflow.python.framework import op_def_registry
 
 import tfcore
-from tfcore.graphs.tracing import nodes
+from tfcore.graphs.analysis import nodes
 from tfcore.training.loop import Loop
 
 _CALLBACKS = ("PyFunc", "EagerPyFunc", "PyFuncStateless", "PrintV2", "Assert", "XlaHostCompute", "WriteSummary")
@@ -21,13 +20,13 @@ _SHAPED_BY_VALUES = ("Where", "Unique", "UniqueV2", "DynamicPartition")
 @pytest.fixture
 def loop_of(monkeypatch):
     """Traces without compiling, which would take most of the time and read nothing more."""
-    monkeypatch.setattr(Loop, "_call", lambda *_: None)
+    monkeypatch.setattr(Loop, "__call__", lambda *_: None)
 
     def traced(trainer, data):
         seen = []
-        trainer.keeper = types.SimpleNamespace(before_training=lambda plan, loop: seen.append(loop))
+        trainer.checkpointer = types.SimpleNamespace(before_training=lambda source, steps, loop: seen.append(loop))
         trainer.train(data, batch_size=15, steps=0)
-        return seen[0].traced
+        return seen[0].compiled.traced
 
     return traced
 
@@ -84,25 +83,6 @@ def test_no_built_in_loop_holds_what_a_gpu_or_tpu_cannot_take(loop_of):
         (ensemble.trainer, ensemble.rows["train"]),
     ]:
         assert faults(loop_of(trainer, data)) == set()
-
-
-def unconnected_tpu_strategy():
-    """TensorFlow's own TPU code, with two logical CPUs where it would have asked a TPU for its cores."""
-    strategy, extended = object.__new__(tf.distribute.TPUStrategy), object.__new__(tpu_strategy.TPUExtended)
-    tf.distribute.StrategyExtended.__init__(extended, strategy)
-    cores = [f"/job:localhost/replica:0/task:0/device:CPU:{index}" for index in range(2)]
-    vars(extended).update(
-        _tpu_devices=np.array(cores, object)[:, None],
-        _tpu_metadata=types.SimpleNamespace(num_cores=2),
-        _logical_device_stack=[0],
-        _device_assignment=None,
-        _use_var_policy=True,
-        _use_spmd_for_xla_partitioning=False,
-        _using_custom_device=False,
-    )
-    tf.distribute.Strategy.__init__(strategy, extended)
-    strategy._enable_packed_variable_in_eager_mode = True
-    return strategy
 
 
 def test_the_loop_traces_for_a_tpu_with_one_all_reduce(loop_of):

@@ -11,8 +11,8 @@ from scipy.special import softmax
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 import tfcore
-from tfcore.data.sampler import Order
-from tfcore.labels import first_largest
+from tfcore.data.sampler import Sampler
+from tfcore.labels import argmax
 
 
 @pytest.mark.parametrize(("members", "mode"), [(None, "xla"), (None, "graph"), (3, "xla")])
@@ -24,7 +24,7 @@ def test_each_steps_rows_are_counted_once_wherever_a_burst_is_cut(members, mode)
     start = 0
     for scores in train(trainer, (logits, labels, weights), steps=171, every=[37, 100]):
         for seed, counts in enumerate(np.reshape(scores["counts"], (-1, 3, 3))):
-            rows = Order(len(labels), 16, seed).batches(start, scores.step - start).ravel()
+            rows = Sampler(len(labels), 16, seed).batches(start, scores.step - start).ravel()
             rows = rows[weights[rows] > 0]
             assert counts.tolist() == confusion_matrix(labels[rows], logits[rows].argmax(axis=1)).tolist()
         start = scores.step
@@ -45,7 +45,7 @@ def test_compiled_auc_of_many_classes_leaves_out_rows_without_weight(members):
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_first_of_equal_outputs_is_the_answer(classes):
     outputs = np.random.default_rng(0).choice([-np.inf, -1, 0, np.inf], (200, classes))
-    assert first_largest(tf.constant(outputs)).numpy().tolist() == outputs.argmax(axis=1).tolist()
+    assert argmax(tf.constant(outputs)).numpy().tolist() == outputs.argmax(axis=1).tolist()
 
 
 class Masking(Passthrough):
@@ -107,10 +107,10 @@ def test_batches_that_change_the_model_are_scored_in_turn():
 def test_a_thread_can_go_on_fetching_after_the_main_one_has_ended():
     program = """if True:
         import itertools, threading
-        from tfcore.data.array_source import ahead
+        from tfcore.data.chunks import prefetch
         def fetch():
             threading.main_thread().join()
-            print(*itertools.islice(ahead(itertools.count()), 3))
+            print(*itertools.islice(prefetch(itertools.count()), 3))
         threading.Thread(target=fetch).start()
     """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "0 1 2\n"

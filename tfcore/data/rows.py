@@ -3,26 +3,37 @@
 import functools
 import hashlib
 import numbers
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from ..distribute.devices import Devices
 from ..errors import InputError
-from ..utils.nests import by_path
+from ..typing import Arrays, Tensors
+from ..utils.nests import flatten_with_paths
 
-# Larger rows are neither copied nor moved whole. They go to the device in blocks.
-_MAX_BYTES_ON_DEVICE, BYTES_PER_BLOCK = 2**30, 2**24
+# Larger rows are neither copied nor moved whole. They go to the device in chunks.
+_MAX_BYTES_ON_DEVICE = 2**30
+
+# Whatever NumPy can turn into an array with a row for each example, or a dict or tuple of those.
+type ArraysLike = npt.ArrayLike | tf.Tensor | Mapping[str, ArraysLike] | tuple[ArraysLike, ...]
+# `(inputs, labels)` or `(inputs, labels, weights)`.
+type LabelledArrays = tuple[ArraysLike, ArraysLike] | tuple[ArraysLike, ArraysLike, npt.ArrayLike]
+type RowIndices = slice | Sequence[int] | np.ndarray | tf.Tensor
 
 
 class Batch(NamedTuple):
-    """Each part is a tensor or a dict or tuple of them, with rows on the first axis. An absent part is `()`."""
+    """The inputs, labels and example weights of some rows, as tensors with the rows on their first axis.
 
-    inputs: Any
-    labels: Any
-    weights: Any
+    Inputs and labels may be dicts or tuples of tensors. Absent labels or weights are `()`.
+    """
+
+    inputs: Tensors
+    labels: Tensors
+    weights: tf.Tensor
 
     @property
     def size(self) -> int:
@@ -30,14 +41,16 @@ class Batch(NamedTuple):
 
     @property
     def is_weighted(self) -> bool:
-        """Bool weights only choose rows, so counts of those stay whole numbers."""
+        """Whether it has float weights. Bool weights only choose rows, so counts of those stay whole numbers."""
         return not isinstance(self.weights, tuple) and tf.as_dtype(self.weights.dtype).is_floating
 
-    def take(self, rows: Any) -> "Batch":
+    def take(self, rows: RowIndices) -> "Batch":
         return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), self)
 
     def specs(self, rows: int | None) -> "Batch":
-        def spec(part: Any) -> tf.TensorSpec:
+        """Returns the `tf.TensorSpec`s of such a batch with this many rows."""
+
+        def spec(part: tf.Tensor | np.ndarray) -> tf.TensorSpec:
             is_text = isinstance(part, np.ndarray) and part.dtype.kind in "OSU"
             return tf.TensorSpec([rows, *part.shape[1:]], tf.string if is_text else part.dtype)
 
@@ -49,37 +62,48 @@ class Rows:
 
     A Trainer makes one from any `(inputs, labels)` or `(inputs, labels, weights)` tuple. Make it yourself to pay for
     the checks and the copy once, when the same rows are evaluated many times.
+
+    Args:
+      inputs, labels: each an array `[rows, ...]`, or a dict or tuple of them.
+      weights: `[rows]`, none negative. For a `MemberTrainer` they may be `[rows, folds]`.
+
+    Attributes:
+      arrays: a `Batch` of NumPy arrays.
+      layout: their structure, types and shapes without the number of rows, as a key.
+      is_large: they are too large to hold on the device.
     """
 
-    def __init__(self, inputs: Any, labels: Any = None, weights: Any = None) -> None:
-        host = Batch(
+    def __init__(
+        self, inputs: ArraysLike, labels: ArraysLike | None = None, weights: npt.ArrayLike | None = None
+    ) -> None:
+        arrays = Batch(
             _checked_arrays(inputs, "inputs"),
             () if labels is None else _checked_arrays(labels, "labels"),
             () if weights is None else _checked_weights(weights),
         )
-        self._adopt(host)
+        self._set_arrays(arrays)
         if not self.is_large:
-            self.host: Batch = tf.nest.map_structure(np.asarray, self.tensors)  # They share their memory.
+            self.arrays: Batch = tf.nest.map_structure(np.asarray, self.tensors)  # They share their memory.
 
     @classmethod
-    def piece(cls, host: Batch) -> "Rows":
-        """Some rows whose types are right already. They are not copied, and may all have weight 0."""
+    def view(cls, arrays: Batch) -> "Rows":
+        """Returns `Rows` of arrays whose types are right already. They are not copied, and may all have weight 0."""
         rows = cls.__new__(cls)
-        rows._adopt(host)
+        cls._set_arrays(rows, arrays)
         return rows
 
-    def _adopt(self, host: Batch) -> None:
-        self.host, self._length, self._placed = host, _common_length(host), dict[str, Batch]()
-        self.has_labels = bool(tf.nest.flatten(host.labels))
-        self.layout = repr(host.specs(None))
-        self.nbytes = sum(array.nbytes for array in tf.nest.flatten(host))
+    def _set_arrays(self, arrays: Batch) -> None:
+        self.arrays, self._length, self._on_device = arrays, _common_length(arrays), dict[str, Batch]()
+        self.has_labels = bool(tf.nest.flatten(arrays.labels))
+        self.layout = repr(arrays.specs(None))
+        self.nbytes = sum(array.nbytes for array in tf.nest.flatten(arrays))
         self.is_large = self.nbytes > _MAX_BYTES_ON_DEVICE
-        for name, array in by_path(host).items():
-            _refuse_infinite(array, name, self.counted if name.startswith("labels") else None)
+        for name, array in flatten_with_paths(arrays).items():
+            _refuse_infinite(array, name, self.mask if name.startswith("labels") else None)
 
     @classmethod
-    def of(cls, data: Any) -> "Rows":
-        """Labelled rows, to train on or to evaluate."""
+    def of(cls, data: object) -> "Rows":
+        """Returns the data as `Rows`, and refuses it if it has no labels."""
         rows = cls(*data) if isinstance(data, tuple | list) and len(data) in (2, 3) else data
         if not isinstance(rows, cls) or not rows.has_labels:
             found = "has no labels" if isinstance(rows, cls) else f"is a {type(data).__name__}"
@@ -91,71 +115,75 @@ class Rows:
 
     @property
     def weights(self) -> np.ndarray | None:
-        return self.host.weights if isinstance(self.host.weights, np.ndarray) else None
+        return self.arrays.weights if isinstance(self.arrays.weights, np.ndarray) else None
 
     @functools.cached_property
-    def counted(self) -> np.ndarray:
-        """Which rows have a weight above 0. The labels of the others may be anything."""
+    def mask(self) -> np.ndarray:
+        """Bool `[rows]`: which have a weight above 0. The labels of the others may be anything."""
         weights = self.weights
         return np.ones(len(self), bool) if weights is None else weights.reshape(len(self), -1).any(axis=1)
 
     @functools.cached_property
-    def checked_labels(self) -> Any:
-        """The labels, with those of the rows that do not count replaced by one that does, or else by 0."""
-        if self.counted.all():
-            return self.host.labels
-        if not self.counted.any():
-            return tf.nest.map_structure(lambda a: a if a.dtype.kind in "OSU" else np.zeros_like(a), self.host.labels)
-        own = np.where(self.counted, np.arange(len(self)), self.counted.argmax())
-        return tf.nest.map_structure(lambda array: array[own], self.host.labels)
+    def safe_labels(self) -> Arrays:
+        """The labels, with a valid one, or else 0, in place of each masked row's."""
+        if self.mask.all():
+            return self.arrays.labels
+        if not self.mask.any():
+            return tf.nest.map_structure(lambda a: a if a.dtype.kind in "OSU" else np.zeros_like(a), self.arrays.labels)
+        source = np.where(self.mask, np.arange(len(self)), self.mask.argmax())
+        return tf.nest.map_structure(lambda array: array[source], self.arrays.labels)
 
     @functools.cached_property
     def tensors(self) -> Batch:
         return self.take(slice(None))
 
     def on(self, devices: Devices) -> Batch:
-        if devices.holder not in self._placed:
-            self._placed[devices.holder] = devices.placed(self.tensors)
-        return self._placed[devices.holder]
+        """Returns all the rows on the device that runs the loop. They are copied there once."""
+        if devices.loop_device not in self._on_device:
+            self._on_device[devices.loop_device] = devices.to_loop_device(self.tensors)
+        return self._on_device[devices.loop_device]
 
-    def take(self, rows: Any) -> Batch:
-        """Copies of those rows, as tensors on the host."""
-        return _copied(self.host, rows)
+    def take(self, rows: RowIndices) -> Batch:
+        """Returns copies of those rows, as tensors on the host."""
+        return _copied(self.arrays, rows)
 
-    def take_checked(self, rows: Any) -> Batch:
-        """The same, with the `checked_labels`."""
-        return _copied(self.host._replace(labels=self.checked_labels), rows)
+    def take_safe(self, rows: RowIndices) -> Batch:
+        """Returns the same as `take`, with the `safe_labels`."""
+        return _copied(self.arrays._replace(labels=self.safe_labels), rows)
 
-    def spread(self, count: int) -> np.ndarray:
-        """The numbers of `count` rows from all over the data."""
+    def spaced_indices(self, count: int) -> np.ndarray:
+        """Returns the indices of `count` evenly spaced rows."""
         return np.linspace(0, len(self) - 1, count).astype(np.int64)
 
     def sample(self, count: int) -> "Rows":
-        """A copy of a few rows, which keeps no large array alive."""
-        places, host = self.spread(count), self.host._replace(labels=self.checked_labels)
-        return Rows.piece(tf.nest.map_structure(lambda array: array[places], host))
+        """Returns a copy of a few rows, which keeps no large array alive."""
+        indices, arrays = self.spaced_indices(count), self.arrays._replace(labels=self.safe_labels)
+        return Rows.view(tf.nest.map_structure(lambda array: array[indices], arrays))
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
-        """A short identity for each array, by name, that changes when any value does."""
+        """A short hash of each array, by name."""
         # A mask and weights of 0 and 1 train alike.
-        host = self.host if self.weights is None else self.host._replace(weights=self.weights.astype(np.float32))
-        return {name: f"{list(array.shape)} {digest(array)}" for name, array in by_path(host).items()}
+        arrays = self.arrays if self.weights is None else self.arrays._replace(weights=self.weights.astype(np.float32))
+        return {name: f"{list(array.shape)} {digest(array)}" for name, array in flatten_with_paths(arrays).items()}
 
 
-def _copied(host: Batch, rows: Any) -> Batch:
+def _copied(arrays: Batch, rows: RowIndices) -> Batch:
     with tf.device("CPU"):
-        return tf.nest.map_structure(lambda array: tf.constant(array[rows]), host)
+        return tf.nest.map_structure(lambda array: tf.constant(array[rows]), arrays)
 
 
 def stored_type(dtype: np.dtype, is_ids: bool) -> np.dtype:
-    """Narrow inputs stay narrow. int32 is kept on the host by a GPU, and ops on class ids want int64."""
+    """Returns the type in which such values are held: narrow integers as they are, else int64 or float32.
+
+    A GPU would keep int32 on the host, and ops on class ids want int64.
+    """
     if dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize < 4 and not is_ids):
         return dtype.newbyteorder("=")
     return np.dtype(np.int64 if dtype.kind in "iu" else np.float32)
 
 
-def _checked_arrays(value: Any, name: str) -> Any:
+def _checked_arrays(value: ArraysLike, name: str) -> Arrays:
     if isinstance(value, Mapping):
         return {key: _checked_arrays(part, f"{name}/{key}") for key, part in value.items()}
     if isinstance(value, tuple):
@@ -188,20 +216,20 @@ def _floats(array: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"The {name} are neither all real numbers nor all text; convert them first.") from None
 
 
-def _refuse_infinite(array: np.ndarray, name: str, counted: np.ndarray | None) -> None:
+def _refuse_infinite(array: np.ndarray, name: str, mask: np.ndarray | None) -> None:
     if array.dtype.kind == "f" and not np.isfinite([array.min(), array.max()]).all():
         is_wrong = ~np.isfinite(array)
-        if counted is not None:
-            is_wrong[~counted] = False
+        if mask is not None:
+            is_wrong[~mask] = False
         if is_wrong.any():
             raise _not_finite(np.unravel_index(is_wrong.argmax(), array.shape), array, name)
 
 
-def _not_finite(at: tuple[Any, ...], array: np.ndarray, name: str) -> InputError:
+def _not_finite(at: tuple[np.intp, ...], array: np.ndarray, name: str) -> InputError:
     return InputError(f"Row {at[0]} of the {name} holds {array[at]}, not a finite float32; fill or drop that row.")
 
 
-def _checked_weights(weights: Any) -> np.ndarray:
+def _checked_weights(weights: npt.ArrayLike) -> np.ndarray:
     array = np.asarray(weights)
     array = array if array.dtype == bool else _floats(array, "weights")
     if array.ndim not in (1, 2) or (array < 0).any() or not array.any(axis=0).all():
@@ -214,7 +242,7 @@ def _checked_weights(weights: Any) -> np.ndarray:
 def _common_length(batch: Batch) -> int:
     if not tf.nest.flatten(batch.inputs):
         raise InputError("The inputs hold no arrays; pass an array with one row per example.")
-    (first, length), *others = ((name, len(array)) for name, array in by_path(batch).items())
+    (first, length), *others = ((name, len(array)) for name, array in flatten_with_paths(batch).items())
     for name, other_length in others:
         if other_length != length:
             raise InputError(f"The {first} have {length} rows but the {name} have {other_length}; they must match.")

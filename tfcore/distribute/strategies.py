@@ -14,9 +14,13 @@ _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type
 
 
 def strategy(device: str = "auto", tpu: str | None = None) -> tf.distribute.Strategy:
-    """`device` is "auto" (all local GPUs, else the CPU), "cpu", "gpu" or "tpu". `tpu` is "local" or "HOST:PORT".
+    """Returns a `tf.distribute` strategy for a kind of device.
 
     With `TF_CONFIG` set, this process joins that cluster, and must do so before it runs any other TensorFlow op.
+
+    Args:
+      device: "auto" (all local GPUs, or else the CPU), "cpu", "gpu" or "tpu".
+      tpu: "local" or "HOST:PORT".
     """
     require_choice("device", device, ("auto", "cpu", "gpu", "tpu"))
     is_worker = is_in_cluster()
@@ -41,7 +45,7 @@ def strategy(device: str = "auto", tpu: str | None = None) -> tf.distribute.Stra
 
 
 def is_in_cluster() -> bool:
-    """TensorFlow would take a faulty `TF_CONFIG` for none and train alone, or wait for workers that do not exist."""
+    """Whether `TF_CONFIG` is set. It refuses a faulty one, with which TensorFlow would train alone or wait for ever."""
     try:
         config = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
         if config == {}:

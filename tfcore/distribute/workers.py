@@ -5,51 +5,52 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError, WorkerLost
+from ..typing import JsonObject
 
 # Any other worker's failure reaches this one as the failure of its next collective op.
-_OF_THE_NETWORK = (
+_NETWORK_ERRORS = (
     *(tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError),
     *(tf.errors.DeadlineExceededError, tf.errors.FailedPreconditionError),
 )
 
 
 class Workers:
-    """A process that trains alone is the chief of one, and nothing here costs it anything."""
+    """Collective operations between worker processes. For a process that trains alone they cost nothing."""
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._strategy, ids = strategy, list[int]()
         strategy.experimental_distribute_values_from_function(lambda at: ids.append(at.replica_id_in_sync_group))
         self.count, self.index = strategy.num_replicas_in_sync // len(ids), ids[0] // len(ids)
         self._first_replica, self.is_chief = ids[0], self.index == 0
-        self._total = tf.function(self.total, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+        self._all_sum = tf.function(self.all_sum, input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
 
-    def total(self, tensor: tf.Tensor) -> tf.Tensor:
-        """The sum of every worker's `tensor`."""
+    def all_sum(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Returns the sum of every worker's `tensor`."""
 
-        def own(at: Any) -> tf.Tensor:
+        def own(at: tf.distribute.experimental.ValueContext) -> tf.Tensor:
             return tf.identity(tensor) if at.replica_id_in_sync_group == self._first_replica else tf.zeros_like(tensor)
 
         each = self._strategy.experimental_distribute_values_from_function(own)
         return self._strategy.reduce("SUM", each, None)
 
-    def gathered(self, number: int) -> list[int]:
-        """Every worker's `number`."""
+    def all_gather(self, number: int) -> list[int]:
+        """Returns every worker's `number`."""
         if self.count == 1:
             return [number]
-        with self.watched():
-            return self._total(np.eye(self.count, dtype=np.int64)[self.index] * number).numpy().tolist()
+        with self.reporting_lost_workers():
+            return self._all_sum(np.eye(self.count, dtype=np.int64)[self.index] * number).numpy().tolist()
 
-    def from_chief(self, make: Callable[[], Any]) -> Any:
-        """Only the chief calls `make`. All get its result, which must be JSON, or its refusal."""
+    def from_chief[Result](self, make: Callable[[], Result]) -> Result:
+        """Calls `make` on the chief alone. All workers get its result, which must be JSON, or its `InputError`."""
         if self.count == 1:
             return make()
-        outcome, failure = {}, None
+        outcome: JsonObject = {}
+        failure = None
         if self.is_chief:
             try:
                 outcome = {"result": make()}
@@ -66,8 +67,8 @@ class Workers:
         np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
         return dict(np.load(io.BytesIO(self._broadcast(file.getvalue(), 0))))
 
-    def require_alike(self, describe: Callable[[], Mapping[str, Any]]) -> None:
-        """Workers with other data or settings would add up gradients that do not belong together."""
+    def require_same(self, describe: Callable[[], Mapping[str, object]]) -> None:
+        """Raises an `InputError` if the workers describe other data or settings, whose gradients must not be added."""
         if self.count == 1:
             return
         own = json.dumps(describe(), default=str).encode()
@@ -79,17 +80,18 @@ class Workers:
                     "flags and whole data, and seed any shuffle."
                 )
 
-    def require_same_batches(self, shapes: str) -> None:
-        if self.count > 1 and len(set(self.gathered(zlib.crc32(shapes.encode())))) > 1:
+    def require_same_shapes(self, shapes: str) -> None:
+        if self.count > 1 and len(set(self.all_gather(zlib.crc32(shapes.encode())))) > 1:
             raise InputError("The workers' batches differ in shape; give each the same dataset, and seed any shuffle.")
 
     @contextlib.contextmanager
-    def watched(self) -> Iterator[None]:
+    def reporting_lost_workers(self) -> Iterator[None]:
+        """Turns the failure of a collective op into `WorkerLost`."""
         try:
             yield
         except tf.errors.OpError as error:
             is_relayed = "from a previous operation" in error.message
-            if self.count == 1 or not (is_relayed or isinstance(error, _OF_THE_NETWORK)):
+            if self.count == 1 or not (is_relayed or isinstance(error, _NETWORK_ERRORS)):
                 raise
             raise WorkerLost(
                 "Another worker has stopped or cannot be reached. Start every worker again with the same command; the "
@@ -97,9 +99,9 @@ class Workers:
             ) from error
 
     def _broadcast(self, content: bytes, sender: int) -> bytes:
-        size = self.gathered(len(content))[sender]
+        size = self.all_gather(len(content))[sender]
         words = np.zeros(size // 8 + 1, np.int64)
         if self.index == sender:
             words.view(np.uint8)[:size] = np.frombuffer(content, np.uint8)
-        with self.watched():
-            return self._total(words).numpy().tobytes()[:size]
+        with self.reporting_lost_workers():
+            return self._all_sum(words).numpy().tobytes()[:size]

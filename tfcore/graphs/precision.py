@@ -1,26 +1,25 @@
 """bfloat16 for a model that was written in float32."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
-from .rewriting import ancestors, called_graphs, copy_op, inlined, replay
+from .analysis import ancestors, called_graphs
+from .rewriting import copy_op, inlined, replay
 from .tracing import trace
 
-PRECISIONS = ("float32", "bfloat16")
 _PRODUCTS = ("MatMul", "BatchMatMul", "Einsum", "Conv", "DepthwiseConv")
 
 
-def in_bfloat16(function: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
-    """`function()`, with its matrix products and convolutions computed in bfloat16. They take and give float32.
+def in_bfloat16[*Results](function: Callable[[], tuple[*Results]]) -> tuple[*Results]:
+    """Returns `function()`, with its matrix products and convolutions computed in bfloat16 and cast back.
 
     Its last result is the model's outputs. The products that make those stay float32, as logits of 8 bits would tie.
     It works on a copy of the finished graph, so the traces that a user's `tf.function` keeps are never changed.
     """
     traced = inlined(trace(function))
     outputs = tf.nest.flatten(traced.structured_outputs[-1])
-    kept = set(ancestors((tensor.op for tensor in outputs), stops=_holds_product))
+    kept = set(ancestors((tensor.op for tensor in outputs), stop_at=_holds_product))
 
     def lowered(op: tf.Operation, inputs: list[tf.Tensor]) -> list[tf.Tensor] | None:
         if op in kept:
@@ -31,7 +30,7 @@ def in_bfloat16(function: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
         [product] = copy_op(op, inputs, T=tf.compat.v1.AttrValue(type=tf.bfloat16.as_datatype_enum))
         return [tf.cast(product, tf.float32)]
 
-    return replay(traced, rule=lowered)
+    return tf.nest.pack_sequence_as(traced.structured_outputs, replay(traced, rule=lowered))
 
 
 def _is_product(op: tf.Operation) -> bool:

@@ -1,21 +1,23 @@
-"""Like models as one module whose variables have a leading member axis. A block maps `[members, rows, ...]`."""
+"""Blocks: alike models as one module, whose variables, inputs and outputs have a leading member axis."""
 
 import contextlib
 import copy
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError
-from ..layers import ACTIVATIONS, MLP, Dense, SlimMLP
+from ..layers import ACTIVATIONS, MLP, Dense
 from ..modules.arguments import model_options, option_values
-from ..modules.trainable import trained_variables
+from ..modules.trainable import trainable_variables
 from ..modules.variables import keras_objects, named_variables
-from .mapping import mapped, mapped_with_gradients
-from .placeholder import StandIn
+from ..tf_internals import module_leaves
+from ..typing import Tensors
+from .mapping import map_members, map_members_differentiably
+from .member_mlp import MemberMLP
+from .placeholder import VariablePlaceholder
 
 # In multiplications per row: what a unit's activation and its gradient cost, and how much padding a block may carry
 # before compiling another block would be cheaper in a run of a few thousand steps.
@@ -31,9 +33,9 @@ def are_worth_padding(sizes: Sequence[Sequence[int]]) -> bool:
     return len(sizes) * cost(np.max(sizes, axis=0).tolist()) - sum(map(cost, sizes)) <= _MAX_PADDING
 
 
-def runs_of_alike(modules: Sequence[tf.Module]) -> Iterator[slice]:
-    """Neighbours that can share a block."""
-    keys, start = [_key(module) for module in modules], 0
+def block_spans(modules: Sequence[tf.Module]) -> Iterator[slice]:
+    """Yields the runs of consecutive modules that can share a block."""
+    keys, start = [_block_key(module) for module in modules], 0
     sizes = [
         [m.layers[0].w.shape[1], *(each.w.shape[0] for each in m.layers)] if _is_plain_mlp(m) else [] for m in modules
     ]
@@ -44,20 +46,20 @@ def runs_of_alike(modules: Sequence[tf.Module]) -> Iterator[slice]:
     yield slice(start, len(modules))
 
 
-def _key(module: tf.Module) -> object:
+def _block_key(module: tf.Module) -> object:
+    """Returns a value that is equal for modules that can share a block."""
     if _is_plain_mlp(module):
         ends = module.layers[0].w.shape[1], module.layers[-1].w.shape[0]
         return type(module), getattr(module, "encode", None), len(module.layers), ends
 
-    def likeness(leaf: Any) -> object:
+    def key_of(leaf: object) -> object:
         if isinstance(leaf, tf.Variable):
             return tuple(leaf.shape), leaf.dtype, leaf.trainable, leaf.constraint
         if isinstance(leaf, tf.Module):
             return type(leaf)
         return repr(leaf) if isinstance(leaf, int | float | str | None) else id(leaf)
 
-    leaves = module._flatten(with_path=True)
-    return type(module), *((path, likeness(leaf)) for path, leaf in leaves if not _is_tensorflows(path[-1]))
+    return type(module), *((path, key_of(leaf)) for path, leaf in module_leaves(module).items())
 
 
 def make_block(modules: Sequence[tf.Module], seeds: Sequence[int]) -> "Block":
@@ -65,7 +67,11 @@ def make_block(modules: Sequence[tf.Module], seeds: Sequence[int]) -> "Block":
 
 
 class Block(tf.Module):
-    """`stacked` has each variable under its path in a member, padded with zeros to the largest."""
+    """The variables of alike members.
+
+    Attributes:
+      stacked: `[members, ...]` for each variable, under its path in a member, padded with zeros to the largest.
+    """
 
     def __init__(self, modules: Sequence[tf.Module], seeds: Sequence[int]) -> None:
         super().__init__()
@@ -81,29 +87,30 @@ class Block(tf.Module):
             padded = np.zeros((len(values), *shape), values[0].dtype)
             for index, value in enumerate(values):
                 padded[tuple(map(slice, (index, *[0] * value.ndim), (index + 1, *value.shape)))] = value
-            self.stacked[name] = tf.Variable(padded, first.trainable, constraint=_mapped(first.constraint))
+            self.stacked[name] = tf.Variable(padded, first.trainable, constraint=_mapped_constraint(first.constraint))
 
     def copy_to(self, module: tf.Module, index: int) -> None:
+        """Sets the module's variables to those of the member at `index` in this block."""
         for name, variable in named_variables(module).items():
-            values: Any = self.stacked[name].numpy()[index]
+            values = self.stacked[name].numpy()[index]
             variable.assign(values[tuple(map(slice, variable.shape))])
 
 
 class MappedBlock(Block):
-    """Any model: TensorFlow vectorises its ops over the members."""
+    """A block of any model, whose ops TensorFlow vectorises over the members."""
 
     def __init__(self, modules: Sequence[tf.Module], seeds: Sequence[int]) -> None:
         super().__init__(modules, seeds)
         template, options = modules[0], model_options(modules[0])
         if keras_objects(template):
             raise InputError("A member's model cannot hold Keras layers; use tf.Variables, or train it alone.")
-        trained = trained_variables(template).keys()
+        trained = trainable_variables(template).keys()
         self._seeds = np.array(seeds, np.int64)
 
         # A closure, so that the template's own variables are neither trained nor saved.
-        def call_one(values: dict[str, tf.Tensor], inputs: Any, training: bool, seed: tf.Tensor) -> Any:
+        def call_one(values: dict[str, tf.Tensor], inputs: Tensors, training: bool, seed: tf.Tensor) -> Tensors:
             values = {name: value if name in trained else tf.stop_gradient(value) for name, value in values.items()}
-            swaps = {id(old): StandIn(values[name], old) for name, old in named_variables(template).items()}
+            swaps = {id(old): VariablePlaceholder(values[name], old) for name, old in named_variables(template).items()}
             with tf.GradientTape() if tf.executing_eagerly() else contextlib.nullcontext() as tape:
                 outputs = copy.deepcopy(template, dict(swaps))(inputs, **option_values(options, training, seed))
             if tape and any(id(used) in swaps for used in tape.watched_variables()):
@@ -114,19 +121,19 @@ class MappedBlock(Block):
 
         self._call_one = call_one
 
-    def __call__(self, inputs: Any, training: bool, step: tf.Tensor) -> Any:
+    def __call__(self, inputs: Tensors, training: bool, step: tf.Tensor) -> Tensors:
         seeds = tf.stack([self._seeds, tf.fill([self.size], step)], axis=1)
         values = {name: variable.read_value() for name, variable in self.stacked.items()}
-        over_members = mapped_with_gradients if training else mapped
+        over_members = map_members_differentiably if training else map_members
         return over_members(lambda own: self._call_one(own[0], own[1], training, own[2]), (values, inputs, seeds))
 
 
 class DenseBlock(Block):
-    """MLPs of one depth, whatever their activations and widths. Activations are `[members, features, rows]`."""
+    """A block of MLPs of one depth, with any activations and widths. It computes in `[members, features, rows]`."""
 
     def __init__(self, modules: Sequence[MLP], seeds: Sequence[int]) -> None:
         super().__init__(modules, seeds)
-        self._is_slim, self._encode = type(modules[0]) is SlimMLP, getattr(modules[0], "encode", None)
+        self._subtracts_logits, self._encode = type(modules[0]) is MemberMLP, getattr(modules[0], "encode", None)
         layers = list(zip(*(module.layers for module in modules), strict=True))
         widths = [np.array([layer.w.shape[0] for layer in alike]) for alike in layers]
         # A padded unit must put out 0, so that no gradient reaches its weights.
@@ -148,7 +155,7 @@ class DenseBlock(Block):
             raise InputError(f"A layer made for {width} inputs got {x.shape[2]}; the sizes must match.")
         for index, (mask, runs) in enumerate(zip(self._masks, self._runs, strict=True)):
             w, b = (self.stacked[f"layers/{index}/{name}"] for name in "wb")
-            if self._is_slim and index == len(self._runs) - 1 and w.shape[1] == 2:
+            if self._subtracts_logits and index == len(self._runs) - 1 and w.shape[1] == 2:
                 w, b = w[:, 1:] - w[:, :1], b[:, 1:] - b[:, :1]
             x = _activated(tf.matmul(w, x, transpose_b=not index) + tf.expand_dims(b, 2), runs)
             x = x if mask is None else x * mask[:, :, None]
@@ -163,15 +170,11 @@ def _activated(x: tf.Tensor, runs: Sequence[tuple[str | None, int]]) -> tf.Tenso
 
 
 def _is_plain_mlp(module: tf.Module) -> bool:
-    if type(module) not in (MLP, SlimMLP) or any(type(layer) is not Dense for layer in module.layers):
+    if type(module) not in (MLP, MemberMLP) or any(type(layer) is not Dense for layer in module.layers):
         return False
     variables = [variable for layer in module.layers for variable in (layer.w, layer.b)]
     return all(v.trainable and not v.constraint and v.dtype == tf.float32 for v in variables)
 
 
-def _is_tensorflows(attribute: object) -> bool:
-    return str(attribute).startswith(("_self_", "_name_scope"))
-
-
-def _mapped(constraint: Any) -> Any:
-    return constraint and (lambda values: mapped(constraint, values))
+def _mapped_constraint(constraint: Callable[[tf.Tensor], tf.Tensor] | None) -> object:
+    return constraint and (lambda values: map_members(constraint, values))

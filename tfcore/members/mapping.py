@@ -1,32 +1,33 @@
 """Running code that was written for one model on every member."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
-from ..graphs.tracing import nodes
+from ..graphs.analysis import nodes
+from ..tf_internals import has_custom_gradient
 
 
-def by_member(tensors: Any, members: int) -> Any:
-    """From `[members * rows, ...]` to `[members, rows, ...]`."""
+def split_by_member[Structure](tensors: Structure, members: int) -> Structure:
+    """Reshapes `[members * rows, ...]` to `[members, rows, ...]`."""
     return tf.nest.map_structure(lambda t: tf.reshape(t, [members, t.shape[0] // members, *t.shape[1:]]), tensors)
 
 
-def mapped(function: Callable[[Any], Any], tensors: Any) -> Any:
-    """Over the first axis. Eagerly it is a plain loop, which can be debugged and traces nothing."""
-    return in_turn(function, tensors) if tf.executing_eagerly() else tf.vectorized_map(function, tensors, warn=False)
+def map_members[Slice, Result](function: Callable[[Slice], Result], tensors: Slice) -> Result:
+    """Maps `function` over the first axis: with `tf.vectorized_map`, or eagerly in a loop that can be debugged."""
+    return (
+        _map_in_turn(function, tensors) if tf.executing_eagerly() else tf.vectorized_map(function, tensors, warn=False)
+    )
 
 
-def mapped_with_gradients(function: Callable[[Any], Any], tensors: Any) -> Any:
-    """`vectorized_map` would put the ordinary gradient in the place of a `tf.custom_gradient`."""
-    results = mapped(function, tensors)
+def map_members_differentiably[Slice, Result](function: Callable[[Slice], Result], tensors: Slice) -> Result:
+    """Does the same, but in a loop if there is a `tf.custom_gradient`, which `tf.vectorized_map` would lose."""
+    results = map_members(function, tensors)
     traced = () if tf.executing_eagerly() else nodes(tf.compat.v1.get_default_graph().as_graph_def())
-    is_custom = any(node.op == "IdentityN" and "_gradient_op_type" in node.attr for node in traced)
-    return in_turn(function, tensors) if is_custom else results
+    return _map_in_turn(function, tensors) if any(map(has_custom_gradient, traced)) else results
 
 
-def in_turn(function: Callable[[Any], Any], tensors: Any) -> Any:
+def _map_in_turn[Slice, Result](function: Callable[[Slice], Result], tensors: Slice) -> Result:
     members = range(tf.nest.flatten(tensors)[0].shape[0])
     results = [function(tf.nest.map_structure(lambda t, at=at: t[at], tensors)) for at in members]
     return tf.nest.map_structure(lambda *parts: tf.stack(parts), *results)

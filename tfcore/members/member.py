@@ -1,4 +1,4 @@
-"""What one member may have of its own."""
+"""One member's own settings."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,9 +10,14 @@ from ..errors import require_range, require_whole
 
 @dataclasses.dataclass(frozen=True)
 class Member:
-    """One of a `MemberTrainer`'s models. What is left out is the trainer's; the seed is then its seed plus the index.
+    """The settings of one of a `MemberTrainer`'s models. Any that is None is the trainer's.
 
-    `learning_rate` replaces the schedule's peak. `steps` is where this member's schedule and its training end.
+    Attributes:
+      seed: for its initial weights, order of rows and random draws. The default is the trainer's plus its index.
+      learning_rate: replaces the schedule's peak.
+      weight_decay: replaces the optimizer's.
+      steps: where its schedule and its training end.
+      model: a class or function that builds it.
     """
 
     seed: int | None = None

@@ -1,76 +1,71 @@
-"""One pass in which each member sees its own rows."""
+"""Evaluation in which each member sees its own rows."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
+from ..backends.backend import Backend
 from ..data.rows import Batch, Rows
 from ..errors import InputError
-from ..graphs.tracing import trace
-from ..training.evaluation import MIXES_ROWS, Batching, Evaluation, counted_rows, joined
-from .mapping import by_member
-from .member_sampler import own_rows
+from ..metrics.metric import Examples
+from ..training.evaluation import MIXES_ROWS, Batching, Evaluator, ScoreFunction, concatenate, weighted_examples
+from ..typing import Arrays, MetricState, Predictions, Tensors
+from .mapping import split_by_member
+from .member_sampler import rows_by_member
 
 _ROWS_PER_CALL = 2**13
 
 
-class MemberEvaluation(Evaluation):
-    """Each call's outputs are `[members, rows, ...]`."""
+class MemberEvaluator(Evaluator):
+    """An `Evaluator` that scores one batch in each call, with outputs `[members, rows, ...]`."""
 
     def own_outputs(self, rows: Rows) -> list[np.ndarray]:
-        without = tuple(name for name, metric in self._objective.metrics.items() if metric.exact)
+        """Returns each member's outputs on its own rows."""
+        skipped = tuple(name for name, metric in self._objective.metrics.items() if metric.exact)
         [(_, batching)] = self._with_batching([rows], None)
-        outputs = joined(self._pass(rows, batching, without, True)[0], axis=1)
-        return [own[: len(subset)] for own, subset in zip(outputs, own_rows(rows, self._lanes), strict=True)]
+        outputs = concatenate(self._score(rows, batching, skipped, True)[0], axis=1)
+        return [padded[: len(indices)] for padded, indices in zip(outputs, self._indices(rows), strict=True)]
 
-    def _scored_rows(self, rows: Rows) -> int:
-        return sum(map(len, own_rows(rows, self._lanes)))
+    def _indices(self, rows: Rows) -> list[np.ndarray]:
+        return rows_by_member(rows, self._objective.sub_batches)
 
-    def _in_row_order(self, rows: Rows, outputs: list[Any]) -> Any:
-        """`[rows, members, ...]`."""
-        return tf.nest.map_structure(lambda part: part[:, : len(rows)].swapaxes(0, 1), joined(outputs, axis=1))
-
-    def _counted(self, rows: Rows, outputs: list[Any]) -> Any:
-        """For each member."""
-        kept = []
-        for index, (own, subset) in enumerate(zip(joined(outputs, axis=1), own_rows(rows, self._lanes), strict=True)):
-            columns = None if rows.weights is None else rows.weights.reshape(len(rows), -1).T
-            kept.append(counted_rows(rows, subset, None if columns is None else columns[index % len(columns)], own))
-        return kept
-
-    def _batch_size(self, rows: Rows) -> int:
-        return min(max(map(len, own_rows(rows, self._lanes))), max(64, _ROWS_PER_CALL // self._lanes))
-
-    def _calls(self, rows: Rows, batching: Batching) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        if batching.is_unpadded:
+    def _calls(self, rows: Rows, batching: Batching) -> Iterator[tuple[Batching, tuple[Tensors, ...]]]:
+        if not batching.is_padded:
             raise InputError(f"{MIXES_ROWS}, which members cannot take; train such a model alone.")
-        subsets, batch_size = own_rows(rows, self._lanes), batching.batch_size
+        subsets = self._indices(rows)
         lengths = np.array([len(subset) for subset in subsets])
-        for start in range(0, lengths.max(), batch_size):
-            places = np.arange(start, start + batch_size)
-            batch = rows.take(np.concatenate([subset[places % len(subset)] for subset in subsets]))
-            counted, step = (places < lengths[:, None]).ravel(), np.int64(-1 - start // batch_size)
-            yield batch_size, (batch, tf.constant(counted), tf.constant(step))
+        for start in range(0, lengths.max(), batching.size):
+            positions = np.arange(start, start + batching.size)
+            batch = rows.take(np.concatenate([subset[positions % len(subset)] for subset in subsets]))
+            mask, step = (positions < lengths[:, None]).ravel(), np.int64(-1 - start // batching.size)
+            yield batching, (batch, tf.constant(mask), tf.constant(step))
 
-    def _function(
-        self,
-        rows: Rows,
-        batch_size: int,
-        without: tuple[str, ...],
-        is_spread: bool,
-        is_traced: bool,
-        is_single: bool = False,
-    ) -> Callable[..., Any]:
-        objective, has_labels, size = self._objective, rows.has_labels, self._lanes * batch_size
+    def _compile(self, backend: Backend, rows: Rows, batching: Batching, skipped: tuple[str, ...]) -> ScoreFunction:
+        members = self._objective.sub_batches
+        size = members * batching.size
 
-        def score(batch: Batch, counted: tf.Tensor, step: tf.Tensor) -> tuple[Any, Any]:
-            outputs, sums = self._outputs(batch.inputs, step, is_spread), {}
-            if has_labels:
-                total_loss = objective.total_loss(batch, outputs, counted, False)
-                sums = objective.sums(batch, outputs, total_loss, counted, without)
-            return by_member(outputs, self._lanes), sums
+        def score(batch: Batch, mask: tf.Tensor, step: tf.Tensor) -> tuple[Tensors, MetricState]:
+            outputs, sums = self._score_batch(batch, mask, step, batching, skipped)
+            return split_by_member(outputs, members), sums
 
-        specs = rows.host.specs(size), tf.TensorSpec([size], tf.bool), tf.TensorSpec([], tf.int64)
-        return trace(score, *specs) if is_traced else score
+        return backend.compile(
+            score, rows.arrays.specs(size), tf.TensorSpec([size], tf.bool), tf.TensorSpec([], tf.int64)
+        )
+
+    def _default_batch_size(self, rows: Rows) -> int:
+        return min(max(map(len, self._indices(rows))), max(64, _ROWS_PER_CALL // self._objective.sub_batches))
+
+    def _count_outputs(self, rows: Rows) -> int:
+        return sum(map(len, self._indices(rows)))
+
+    def _in_row_order(self, rows: Rows, outputs: list[Arrays]) -> Predictions:
+        """Returns `[rows, members, ...]`."""
+        return tf.nest.map_structure(lambda part: part[:, : len(rows)].swapaxes(0, 1), concatenate(outputs, axis=1))
+
+    def _examples(self, rows: Rows, outputs: list[Arrays]) -> list[Examples]:
+        columns = [None] if rows.weights is None else list(rows.weights.reshape(len(rows), -1).T)
+        pairs = zip(self._indices(rows), concatenate(outputs, axis=1), strict=True)
+        return [
+            weighted_examples(rows, subset, columns[at % len(columns)], its) for at, (subset, its) in enumerate(pairs)
+        ]

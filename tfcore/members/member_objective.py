@@ -1,60 +1,78 @@
-"""The loss and the metrics of each member apart."""
+"""The loss and the metrics of each member on its own sub-batch."""
 
 import numbers
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..data.rows import Batch, Rows
 from ..errors import InputError
-from ..training.objective import TRIAL_ROWS, Objective
-from .mapping import by_member, mapped
+from ..metrics.metric import Examples
+from ..training.objective import DRY_RUN_ROWS, Objective
+from ..typing import MetricState, MetricValues, Tensors
+from .mapping import map_members, split_by_member
 
 
 class MemberObjective(Objective):
-    """Each sum and each figure gains a leading member axis."""
+    """An `Objective` for a `Stack`. The total loss, each metric's state and each result gain a leading member axis."""
 
-    def encoded(self, inputs: Any, training: bool, seed: tf.Tensor) -> Any:
+    @property
+    def sub_batches(self) -> int:
+        return self.model.size
+
+    def encoded(self, inputs: Tensors, training: bool, seed: tf.Tensor) -> Tensors:
         if "seed" in self._encode_options:
             raise InputError("Members share one encode, which has no seed of theirs; draw in the model instead.")
         return super().encoded(inputs, training, seed)
 
-    def total_loss(self, batch: Batch, outputs: Any, counted: tf.Tensor | None, training: bool) -> tf.Tensor:
-        return tf.reduce_sum(by_member(self.losses(batch, outputs, counted, training), self.model.size), axis=1)
+    def total_loss(self, batch: Batch, outputs: Tensors, mask: tf.Tensor | None, training: bool) -> tf.Tensor:
+        losses = self.weighted_losses(batch, outputs, mask, training)
+        return tf.reduce_sum(split_by_member(losses, self.sub_batches), axis=1)
 
-    def sums(
-        self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
-    ) -> Any:
-        members = self.model.size
-        weights = by_member(self.weights(batch, counted), members)
-        result = {"loss": (total_loss, tf.reduce_sum(weights, 1)), "rows": tf.math.count_nonzero(weights, 1)}
-        if self.metrics.keys() - without:
-            own = (*by_member((self.labels(batch), outputs), members), weights)
-            result |= mapped(lambda one: self.metric_sums(one[0], one[1], one[2], batch.is_weighted, without), own)
-        return result
-
-    def figures(self, totals: Any, kept: Any = None) -> dict[str, Any]:
-        """`kept` has an entry for each member."""
-        each = [
-            Objective.figures(self, tf.nest.map_structure(lambda part, at=at: part[at], totals), kept and kept[at])
-            for at in range(self.model.size)
-        ]
-        names = [name for name, value in each[0].items() if isinstance(value, numbers.Number | np.ndarray)]
-        return {name: np.array([figures[name] for figures in each]) for name in names}
-
-    def trial_batch(self, rows: Rows) -> Batch:
-        columns = () if rows.weights is None else rows.weights.shape[1:]
-        if columns and self.model.size % columns[0]:
-            raise InputError(
-                f"The weights have {columns[0]} columns; their number must divide the {self.model.size} members."
-            )
-        return rows.take_checked(np.tile(rows.spread(TRIAL_ROWS), self.model.size))
-
-    def own_weights(self, batch: Batch) -> Any:
+    def example_weights(self, batch: Batch) -> tf.Tensor:
+        """Of weights `[rows, folds]`, member `i` has column `i % folds`."""
         if not tf.is_tensor(batch.weights) or batch.weights.shape.rank == 1:
             return batch.weights
-        columns = batch.weights.shape[1]
-        own = np.repeat(np.arange(self.model.size) % columns, batch.size // self.model.size)
-        return tf.gather(tf.reshape(batch.weights, [-1]), np.arange(batch.size) * columns + own)
+        folds = batch.weights.shape[1]
+        columns = np.repeat(np.arange(self.sub_batches) % folds, self.batch_size(batch))
+        return tf.gather(tf.reshape(batch.weights, [-1]), np.arange(batch.size) * folds + columns)
+
+    def metric_state(
+        self,
+        batch: Batch,
+        outputs: Tensors,
+        total_loss: tf.Tensor,
+        mask: tf.Tensor | None = None,
+        skipped: Collection[str] = (),
+    ) -> MetricState:
+        with tf.name_scope("metrics"):
+            weights = split_by_member(self.masked_weights(batch, mask), self.sub_batches)
+            state = {"loss": (total_loss, tf.reduce_sum(weights, 1)), "rows": tf.math.count_nonzero(weights, 1)}
+            if self.metrics.keys() - skipped:
+                parts = (*split_by_member((self.safe_labels(batch), outputs), self.sub_batches), weights)
+                state |= map_members(
+                    lambda one: self._metric_sums(one[0], one[1], one[2], batch.is_weighted, skipped), parts
+                )
+            return state
+
+    def metric_values(self, totals: MetricState, examples: list[Examples] | None = None) -> MetricValues:
+        members = []
+        for at in range(self.sub_batches):
+            its_totals = tf.nest.map_structure(lambda part, at=at: part[at], totals)
+            members.append(super().metric_values(its_totals, examples and [examples[at]]))
+        names = [name for name, value in members[0].items() if isinstance(value, numbers.Number | np.ndarray)]
+        return {name: np.array([values[name] for values in members]) for name in names}
+
+    def join_batches(self, tensor: tf.Tensor) -> tf.Tensor:
+        """Keeps each member's rows together."""
+        by_member = tf.reshape(tensor, [tensor.shape[0], self.sub_batches, -1])
+        return tf.reshape(tf.transpose(by_member, [1, 0, 2]), [-1, *tensor.shape[2:]])
+
+    def _dry_run_batch(self, rows: Rows) -> Batch:
+        folds = 1 if rows.weights is None or rows.weights.ndim == 1 else rows.weights.shape[1]
+        if self.sub_batches % folds:
+            raise InputError(
+                f"The weights have {folds} columns; their number must divide the {self.sub_batches} members."
+            )
+        return rows.take_safe(np.tile(rows.spaced_indices(DRY_RUN_ROWS), self.sub_batches))

@@ -1,86 +1,108 @@
-"""Each member's own rate, decay, clipping, stopping point and divergence."""
+"""The update of many models at once, each with its own learning rate, weight decay, clipping and last step."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError
 from ..optimizers import Optimizer
-from ..schedules import Schedule
-from ..training.lanes import Lanes
+from ..training.objective import Objective
+from ..training.state import TrainState
+from ..training.step import Clock, Step, StepConfig, StepStats
+from ..typing import MetricState
 from .member import Member
-from .stack import Stack
 
-NEVER = 2**62
+_NEVER = 2**62
 
 
-class MemberLanes(Lanes):
-    """`stops` has the step at which each member ends, and `diverged` is 1 where a loss that is not finite ended it."""
+class MemberHyperparameters:
+    """Each member's hyperparameters, as arrays `[members]`.
 
-    def __init__(self, stack: Stack, members: Sequence[Member], optimizer: Optimizer) -> None:
-        self.size = len(members)
-        self._spans = {variable.ref(): span for block, span in stack.spans() for variable in block.stacked.values()}
-        self._blocks = list(stack.spans())
+    Attributes:
+      rate_scales: multiply the schedule's rate.
+      total_steps: the length of each member's schedule, or a huge number where it is the loop's.
+      stop_steps: a variable, with the step at which each member's training ends.
+      diverged: a variable, above 0 where a loss that is not finite ended it.
+    """
+
+    def __init__(self, members: Sequence[Member], optimizer: Optimizer) -> None:
         peak, decay = optimizer.schedule.peak, optimizer.weight_decay
         if not peak and any(member.learning_rate is not None for member in members):
             raise InputError("A member's learning_rate replaces the schedule's peak; use a built-in one above 0.")
-        self._scales = np.array([1 if m.learning_rate is None else m.learning_rate / peak for m in members], np.float32)
-        self._decays = np.array([decay if m.weight_decay is None else m.weight_decay for m in members], np.float32)
-        self._totals = np.array([NEVER if member.steps is None else member.steps for member in members])
-        self.stops, self.diverged = tf.Variable(self._totals, False), tf.Variable(np.zeros_like(self._totals), False)
+        self.rate_scales = np.array(
+            [1 if m.learning_rate is None else m.learning_rate / peak for m in members], np.float32
+        )
+        self.weight_decays = np.array(
+            [decay if m.weight_decay is None else m.weight_decay for m in members], np.float32
+        )
+        self.total_steps = np.array([_NEVER if member.steps is None else member.steps for member in members])
+        self.stop_steps = tf.Variable(self.total_steps, trainable=False)
+        self.diverged = tf.Variable(np.zeros_like(self.total_steps), trainable=False)
 
-    def variables(self) -> dict[str, tf.Variable]:
-        return {"optimizer/members/stops": self.stops, "optimizer/members/diverged": self.diverged}
 
-    def rate(self, schedule: Schedule, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
-        totals, at = np.unique(self._totals, return_inverse=True)
-        rates = [schedule(step, steps if total == NEVER else tf.constant(float(total))) for total in totals]
-        return (tf.gather(rates, at) if len(rates) > 1 else rates[0]) * self._scales
+class MemberStep(Step):
+    """A `Step` whose loss is `[members]`. Their sum gives each member its own gradient, so only the update differs."""
 
-    def norm(self, variables: Sequence[tf.Variable], gradients: Sequence[tf.Tensor]) -> tf.Tensor:
-        squares = {span.start: tf.zeros([block.size]) for block, span in self._blocks}
-        for variable, gradient in zip(variables, gradients, strict=True):
-            own = tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32)), range(1, gradient.shape.rank))
-            squares[self._spans[variable.ref()].start] += own
+    def __init__(
+        self,
+        objective: Objective,
+        config: StepConfig,
+        state: TrainState,
+        initial_metrics: MetricState,
+        hyperparameters: MemberHyperparameters,
+    ) -> None:
+        super().__init__(objective, config, state, initial_metrics)
+        self._members, self._stack = hyperparameters, objective.model
+        self._spans = {each.ref(): span for block, span in self._stack.spans() for each in block.stacked.values()}
+
+    def checked_variables(self) -> dict[str, tf.Variable]:
+        return {}  # One member's divergence never stops the others.
+
+    def _apply_optimizer(
+        self, gradients: list[tf.Tensor], variables: list[tf.Variable], total_loss: tf.Tensor, clock: Clock
+    ) -> StepStats:
+        optimizer, decays = self.config.optimizer, self._members.weight_decays
+        is_active = self._stop_diverged(total_loss, clock.step)
+        step, steps = tf.cast(clock.step, tf.float32), tf.cast(clock.total_steps, tf.float32)
+        rates, scales = self._rates(step, steps), None
+        if optimizer.clip_norm is not None:
+            scales = optimizer.clip_scale(self._norms(gradients, variables))
+        for gradient, variable in zip(gradients, variables, strict=True):
+            if scales is not None:
+                gradient *= self._for_variable(scales, variable)
+            direction = optimizer.advance(gradient, self.state.slots(variable), step)
+            if variable.shape.rank >= 3 and decays[self._spans[variable.ref()]].any():
+                direction += self._for_variable(decays, variable) * variable
+            change = self._for_variable(rates, variable) * direction
+            variable.assign_sub(tf.where(self._for_variable(is_active, variable, tf.bool), change, 0), read_value=False)
+        # A finite loss keeps the loop going. Reporting no rate or norm spares the compiler a kernel for each variable.
+        return StepStats(*[tf.constant(0.0)] * 3)
+
+    def _stop_diverged(self, total_losses: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+        """Ends the training of members whose loss is not finite, and returns which members take this step."""
+        members = self._members
+        diverges = (step < members.stop_steps) & ~tf.math.is_finite(total_losses)
+        members.diverged.assign_add(tf.cast(diverges, tf.int64), read_value=False)
+        stop_steps = tf.where(diverges, step, members.stop_steps)
+        members.stop_steps.assign(stop_steps, read_value=False)
+        return step < stop_steps
+
+    def _rates(self, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
+        schedule = self.config.optimizer.schedule
+        totals, which = np.unique(self._members.total_steps, return_inverse=True)
+        rates = [schedule(step, steps if total == _NEVER else tf.constant(float(total))) for total in totals]
+        return (tf.gather(rates, which) if len(rates) > 1 else rates[0]) * self._members.rate_scales
+
+    def _norms(self, gradients: list[tf.Tensor], variables: list[tf.Variable]) -> tf.Tensor:
+        """Returns the joint L2 norm of each member's gradients."""
+        squares = {span.start: tf.zeros([block.size]) for block, span in self._stack.spans()}
+        for gradient, variable in zip(gradients, variables, strict=True):
+            each = tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32)), range(1, gradient.shape.rank))
+            squares[self._spans[variable.ref()].start] += each
         return tf.sqrt(tf.concat(list(squares.values()), 0))
 
-    def spread(self, values: tf.Tensor, variable: tf.Variable) -> tf.Tensor:
-        return tf.cast(self._shaped(values, variable), variable.dtype)
-
-    def decay(self, usual: float, variable: tf.Variable) -> Any:
-        is_decayed = variable.shape.rank >= 3 and self._decays[self._spans[variable.ref()]].any()
-        return self.spread(self._decays, variable) if is_decayed else None
-
-    def admit(self, total_loss: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
-        fails = (step < self.stops) & ~tf.math.is_finite(total_loss)
-        self.diverged.assign_add(tf.cast(fails, tf.int64), read_value=False)
-        stops = tf.where(fails, step, self.stops)
-        self.stops.assign(stops, read_value=False)
-        self._is_admitted = step < stops
-        return tf.constant(0.0)
-
-    def if_admitted(self, change: tf.Tensor, variable: tf.Variable) -> tf.Tensor:
-        return tf.where(self._shaped(self._is_admitted, variable), change, 0)
-
-    def reported(self, *step: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Members report neither, which spares the compiler a kernel for each variable."""
-        return tf.constant(0.0), tf.constant(0.0)
-
-    def latest(self, rate: float, norm: float) -> dict[str, float]:
-        return {}
-
-    def watched(self, variables: dict[str, tf.Variable]) -> dict[str, tf.Variable]:
-        return {}  # One member's fault never stops the others.
-
-    def have_diverged(self) -> np.ndarray:
-        """The last update may have left weights that no loss has shown yet."""
-        result = self.diverged.numpy() > 0
-        for block, span in self._blocks:
-            for variable in block.trainable_variables:
-                result[span] |= ~np.isfinite(variable.numpy()).reshape(block.size, -1).all(axis=1)
-        return result
-
-    def _shaped(self, values: Any, variable: tf.Variable) -> tf.Tensor:
-        return tf.reshape(values[self._spans[variable.ref()]], [-1] + [1] * (variable.shape.rank - 1))
+    def _for_variable(self, values: tf.Tensor, variable: tf.Variable, dtype: tf.DType | None = None) -> tf.Tensor:
+        """Returns those of the `[members]` values whose members share this variable, shaped to broadcast against it."""
+        shaped = tf.reshape(values[self._spans[variable.ref()]], [-1] + [1] * (variable.shape.rank - 1))
+        return tf.cast(shaped, dtype or variable.dtype)

@@ -1,19 +1,19 @@
 """One member's slice of a stacked variable, in a form that the member's own code takes for its variable."""
 
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import tensorflow as tf
 
 from ..errors import InputError
 
 
-class StandIn(tf.Variable):
-    """A bare tensor would vanish from `module.trainable_variables`, and with it any penalty summed over those."""
+class VariablePlaceholder(tf.Variable):
+    """A read-only variable around a tensor, which alone would vanish from `module.trainable_variables`."""
 
     def __init__(self, value: tf.Tensor, original: tf.Variable) -> None:
         self._value, self._original = value, original
 
-    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> tf.Tensor:
+    def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
         return tf.convert_to_tensor(self._value, dtype)
 
     def __repr__(self) -> str:
@@ -22,7 +22,7 @@ class StandIn(tf.Variable):
     def value(self) -> tf.Tensor:
         return self._value
 
-    def assign(self, *arguments: Any, **options: Any) -> NoReturn:
+    def assign(self, *arguments: object, **options: object) -> NoReturn:
         raise InputError("A member's model cannot assign to its variables; train such a model alone.")
 
     read_value, assign_add, assign_sub = value, assign, assign

@@ -1,51 +1,54 @@
-"""Fixed-shape sums, the state of every metric. They merge by addition, on the device and on the host."""
-
-from typing import Any
+"""Making and adding metric state, which is sums of a fixed shape."""
 
 import numpy as np
 import tensorflow as tf
 
-from ..graphs.tracing import computed_apart
+from ..tf_internals import fusion_barrier
+from ..typing import MetricState
 
 
 def count(conditions: tf.Tensor) -> tf.Tensor:
+    """Returns how many are true, as int64."""
     return tf.reduce_sum(tf.cast(conditions, tf.int64))
 
 
-def tally(cells: tf.Tensor, counted: tf.Tensor, size: int, weights: tf.Tensor | None) -> tf.Tensor:
-    """`[size]`: how often each index is among the `cells` where `counted` is true, in int64; or their total `weights`.
+def bincount(bins: tf.Tensor, mask: tf.Tensor, size: int, weights: tf.Tensor | None) -> tf.Tensor:
+    """Returns `[size]`: how often each index is among the unmasked `bins`, in int64, or else their total `weights`.
 
-    XLA merges this with the addition to the running total, so it costs a write per row and not one per cell.
+    XLA merges this with the addition to the running total, so it costs a write per row and not one per bin.
     """
-    cells = tf.where(counted, cells, -1)
-    if cells.shape.rank == 2 and cells.shape[0] > 1:
-        # Fused with the flattening, the arithmetic behind the cells would lose its rows, and up to 90% of its speed.
-        cells = computed_apart(cells)
-    amounts = tf.ones(cells.shape, tf.int64) if weights is None else tf.broadcast_to(weights, cells.shape)
-    return tf.math.unsorted_segment_sum(tf.reshape(amounts, [-1]), tf.reshape(cells, [-1]), size)
+    bins = tf.where(mask, bins, -1)
+    if bins.shape.rank == 2 and bins.shape[0] > 1:
+        # Fused with the flattening, the arithmetic behind the bins would lose its rows, and up to 90% of its speed.
+        bins = fusion_barrier(bins)
+    amounts = tf.ones(bins.shape, tf.int64) if weights is None else tf.broadcast_to(weights, bins.shape)
+    return tf.math.unsorted_segment_sum(tf.reshape(amounts, [-1]), tf.reshape(bins, [-1]), size)
 
 
-def zeros_like(sums: Any) -> Any:
+def zeros_like(sums: MetricState) -> MetricState:
+    """Returns the state before any batch, in float32 and int64."""
     return tf.nest.map_structure(lambda s: tf.zeros(s.shape, tf.float32 if s.dtype.is_floating else tf.int64), sums)
 
 
-def add_on_device(totals: Any, sums: Any) -> Any:
+def add_on_device(totals: MetricState, sums: MetricState) -> MetricState:
+    """Returns `totals + sums`. A metric that `sums` lacks keeps its total."""
+
     def add(total: tf.Tensor, part: tf.Tensor) -> tf.Tensor:
         part = tf.cast(part, total.dtype)
         if total.shape.rank != 2:
             return total + part
-        # Members' tallies are made flat and then reshaped. Only if they are added flat does XLA update them in place.
+        # A vectorised bincount is made flat and then reshaped. Only if it is added flat does XLA update it in place.
         return tf.reshape(tf.reshape(total, [-1]) + tf.reshape(part, [-1]), total.shape)
 
-    return tf.nest.map_structure(add, totals, sums)
+    return totals | tf.nest.map_structure(add, {name: totals[name] for name in sums}, sums)
 
 
-def add_on_host(totals: Any, sums: Any) -> Any:
-    """Adds in float64 and int64. `totals` is None at first."""
+def add_on_host(totals: MetricState, sums: MetricState) -> MetricState:
+    """Returns `totals + sums` as float64 and int64 arrays. `totals` is empty at first."""
 
-    def widened(part: Any) -> np.ndarray:
+    def widen(part: tf.Tensor) -> np.ndarray:
         array = np.asarray(part)
         return array.astype(np.float64) if array.dtype.kind == "f" else array
 
-    sums = tf.nest.map_structure(widened, sums)
-    return sums if totals is None else tf.nest.map_structure(np.add, totals, sums)
+    sums = tf.nest.map_structure(widen, sums)
+    return tf.nest.map_structure(np.add, totals, sums) if totals else sums

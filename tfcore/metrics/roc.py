@@ -1,4 +1,4 @@
-"""How well scores rank positives above negatives, in NumPy. An undefined figure is NaN."""
+"""The area under the ROC curve and precision-recall counts, in NumPy. An undefined result is NaN."""
 
 import dataclasses
 from typing import Literal
@@ -11,21 +11,21 @@ _THRESHOLD_LOG_ODDS = np.r_[-np.inf, np.log(_THRESHOLDS[1:-1] / (1 - _THRESHOLDS
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Curves:
-    """For each class, the rows that score at least each probability 0, 0.01, ..., 1: `[classes, 101]`."""
+    """Precision-recall counts, `[classes, 101]`: the rows that score at least each probability 0, 0.01, ..., 1."""
 
     true_positives: np.ndarray
     false_positives: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
-class Side:
-    """The sorted scores of the positive or of the negative rows. `totals[i]` is the weight of the first `i` of them."""
+class SortedScores:
+    """The scores of the positive or of the negative rows, sorted. `totals[i]` is the weight of the first `i`."""
 
     scores: np.ndarray
     totals: np.ndarray | None = None
 
     @classmethod
-    def of(cls, scores: np.ndarray, weights: np.ndarray | None, chosen: np.ndarray) -> "Side":
+    def of(cls, scores: np.ndarray, weights: np.ndarray | None, chosen: np.ndarray) -> "SortedScores":
         if weights is None:
             return cls(np.sort(scores[chosen]))
         order = np.flatnonzero(chosen)[scores[chosen].argsort()]
@@ -36,13 +36,13 @@ class Side:
         return len(self.scores) if self.totals is None else self.totals[-1]
 
     def below(self, values: np.ndarray, side: Literal["left", "right"] = "left") -> np.ndarray:
-        """The number or the weight of the scores below each value, or with "right" at or below it."""
-        places = self.scores.searchsorted(values, side)
-        return places if self.totals is None else self.totals[places]
+        """Returns the count or the weight of the scores below each value, or with "right" at or below it."""
+        indices = self.scores.searchsorted(values, side)
+        return indices if self.totals is None else self.totals[indices]
 
 
-def exact_auc(positives: Side, negatives: Side) -> float:
-    """The share of positive-negative pairs in the right order, a tie counting half."""
+def exact_auc(positives: SortedScores, negatives: SortedScores) -> float:
+    """Returns the fraction of positive-negative pairs in the right order. A tie counts half."""
     if any(not side.total or np.isnan(side.scores[-1]) for side in (positives, negatives)):
         return np.nan
     twice_right = negatives.below(positives.scores, "left") + negatives.below(positives.scores, "right")
@@ -51,7 +51,7 @@ def exact_auc(positives: Side, negatives: Side) -> float:
 
 
 def binned_auc(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """AUC from counts in rising score bins, `[curves, bins]`, and a bound on its error.
+    """Returns the AUC from counts in rising score bins, `[curves, bins]`, and a bound on its error.
 
     Only pairs that share a bin have an unknown order. Each counts half, so each is wrong by at most half.
     """
@@ -65,5 +65,5 @@ def binned_auc(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray
     return np.einsum("...b,...b->...", positives, at_or_below) / pairs - bound, bound
 
 
-def counts_at_thresholds(log_odds: Side) -> np.ndarray:
+def counts_at_thresholds(log_odds: SortedScores) -> np.ndarray:
     return log_odds.total - log_odds.below(_THRESHOLD_LOG_ODDS)

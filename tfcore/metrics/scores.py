@@ -1,4 +1,4 @@
-"""The figures of some training steps or of one evaluation."""
+"""The metrics of some training steps, or of one evaluation."""
 
 import functools
 import math
@@ -7,34 +7,42 @@ from typing import Any
 
 import numpy as np
 
+from ..typing import MetricValues
+
 _WIDE_BOUND = 1e-3
 _NOT_SHOWN = ("rows", "learning_rate", "gradient_norm", "steps_per_second")
 
 
 class Scores(Mapping[str, Any]):
-    """A read-only dict of figures, finished when first read. An undefined figure is NaN. `step` is when they hold."""
+    """A read-only dict from the names of metrics to their values, which are computed when first read.
 
-    def __init__(self, step: int, finish: Callable[[], dict[str, Any]]) -> None:
+    An undefined value is NaN. It prints as one line.
+
+    Attributes:
+      step: the Trainer's step when they were taken.
+    """
+
+    def __init__(self, step: int, finish: Callable[[], MetricValues]) -> None:
         self.step = step
         self._finish = finish
 
     @functools.cached_property
-    def _figures(self) -> dict[str, Any]:
-        figures = self._finish()
+    def _values(self) -> MetricValues:
+        values = self._finish()
         del self._finish  # It holds histograms or a whole evaluation's outputs.
         return {
             name: value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value
-            for name, value in figures.items()
+            for name, value in values.items()
         }
 
     def __getitem__(self, name: str) -> Any:
-        return self._figures[name]
+        return self._values[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._figures)
+        return iter(self._values)
 
     def __len__(self) -> int:
-        return len(self._figures)
+        return len(self._values)
 
     def __str__(self) -> str:
         hidden = {*_NOT_SHOWN, *(f"{name}_bound" for name in self)}
@@ -52,16 +60,16 @@ class Scores(Mapping[str, Any]):
         return f"{text} +-{bound:.4f}" if bound >= _WIDE_BOUND else text
 
 
-class MemberScores(Scores):
-    """Each figure is an array with a value for each member. It prints as their ranges."""
+class StackedScores(Scores):
+    """The `Scores` of several models, each value an array `[models]`. It prints as their ranges."""
 
     def __str__(self) -> str:
         each = [(name, values[~np.isnan(values)]) for name, values in self._lists() if name not in _NOT_SHOWN]
         shown = [(name, values) for name, values in each if len(values) and not name.endswith("_bound")]
         return "  ".join(f"{name} {values.min():.4f} to {values.max():.4f}" for name, values in shown)
 
-    def singly(self) -> dict[str, float]:
-        """For logs, which hold single numbers."""
+    def scalars(self) -> dict[str, float]:
+        """Returns each model's values under names such as `loss/3`, for logs, which hold single numbers."""
         return {f"{name}/{index}": value for name, values in self._lists() for index, value in enumerate(values)}
 
     def _lists(self) -> list[tuple[str, np.ndarray]]:

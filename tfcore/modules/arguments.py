@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -14,15 +13,18 @@ _NOT_TRAINING = re.compile(r"(is_|in_)?(eval|evaluation|evaluating|test|testing|
 
 
 def model_options(model: tf.Module) -> list[str]:
-    """As `options_taken`, but a `__call__` with `**kwargs` gets both."""
+    """Returns `options_taken` for a model. A `__call__` with `**kwargs` gets both options."""
     parameters = inspect.signature(model.__call__).parameters.values()
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     named = options_taken("The model's __call__", model.__call__, "inputs")
     return sorted({*named, "training", "seed"}) if takes_any else named
 
 
-def options_taken(what: str, function: Callable[..., Any], *required: str, seed: bool = True) -> list[str]:
-    """The names, after the `required` arguments, under which `function` asks for `training` and `seed`."""
+def options_taken(what: str, function: Callable[..., object], *required: str, seed: bool = True) -> list[str]:
+    """Returns the names, after the `required` arguments, under which `function` asks for `training` and `seed`.
+
+    `what` names the function in errors.
+    """
     try:
         signature = inspect.signature(function)
         names = list(signature.parameters)[len(required) :]
@@ -40,5 +42,6 @@ def options_taken(what: str, function: Callable[..., Any], *required: str, seed:
     return options
 
 
-def option_values(names: Sequence[str], training: bool, seed: tf.Tensor | None = None) -> dict[str, Any]:
+def option_values(names: Sequence[str], training: bool, seed: tf.Tensor | None = None) -> dict[str, bool | tf.Tensor]:
+    """Returns the keyword arguments for a function that takes those options."""
     return {name: seed if name == "seed" else training for name in names}

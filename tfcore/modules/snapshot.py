@@ -9,11 +9,12 @@ import sys
 import types
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from absl import flags
+
+from ..tf_internals import clear_traces, is_module_bookkeeping
 
 # What these hold inside is not the user's to change.
 _LIBRARIES = sys.stdlib_module_names | {"tensorflow", "tfcore", "numpy", "scipy", "pandas", "sklearn", "absl", "wrapt"}
@@ -22,22 +23,22 @@ _TfFunction = tf.types.experimental.PolymorphicFunction
 
 
 class Snapshot:
-    """All that can be reached from `roots` through attributes, containers, closures and the globals that code names.
+    """A record of every value that `roots` reach through attributes, containers, closures and globals.
 
     Two snapshots are equal if they found the same numbers, text and array contents, and the very same other objects.
     """
 
-    def __init__(self, *roots: Any) -> None:
-        self._values: list[Any] = []
+    def __init__(self, *roots: object) -> None:
+        self._values: list[object] = []
         # Keeps each object alive, so that no other can take its id.
-        self._objects: dict[int, Any] = {}
+        self._objects: dict[int, object] = {}
         waiting = list(roots)
         while waiting:
             value = waiting.pop()
             self._values.append(repr(value) if isinstance(value, _PLAIN) else id(value))
             if not isinstance(value, _PLAIN) and id(value) not in self._objects:
                 self._objects[id(value)] = value
-                waiting += _parts(value)
+                waiting += _referents(value)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Snapshot) and self._values == other._values
@@ -46,10 +47,11 @@ class Snapshot:
         """Makes each `tf.function` that was found trace again, as its own traces hold the old values too."""
         for value in self._objects.values():
             if isinstance(value, _TfFunction):
-                value._function_cache.clear()
+                clear_traces(value)
 
 
-def _parts(value: Any) -> list[Any]:
+def _referents(value: object) -> list[object]:
+    """Returns the values that this one refers to, and that a user could change."""
     match value:
         case tf.Variable() | tf.Tensor():
             return []
@@ -64,7 +66,7 @@ def _parts(value: Any) -> list[Any]:
         case list() | tuple() | set() | frozenset() | collections.deque():
             return list(value)
         case types.FunctionType():
-            return list(_used_by(value))
+            return list(_values_used_by(value))
         case types.MethodType():
             return [value.__func__, value.__self__]
         case functools.partial():
@@ -80,25 +82,25 @@ def _parts(value: Any) -> list[Any]:
     return _attributes(value)
 
 
-def _attributes(value: Any) -> list[Any]:
+def _attributes(value: object) -> list[object]:
     own = getattr(value, "__dict__", {})
     is_open = isinstance(value, tf.Module | types.SimpleNamespace | argparse.Namespace)
     if _is_library(type(value).__module__) and not is_open:
         return [own.get("__wrapped__")]
     slots_and_methods = [getattr(value, name, None) for name in _descriptor_names(type(value))]
-    kept = [part for name, part in own.items() if not name.startswith(("_self_", "_name_scope"))]
+    kept = [part for name, part in own.items() if not is_module_bookkeeping(name)]
     return [type(value), *kept, *slots_and_methods]
 
 
-def _settings_in(module: types.ModuleType) -> list[Any]:
-    """A module of the user's own project may serve as a configuration."""
+def _settings_in(module: types.ModuleType) -> list[object]:
+    """Returns the data in a module of the user's own project, which may serve as a configuration."""
     own = vars(module)
     if _is_library(module.__name__) or "site-packages" in str(own.get("__file__")):
         return []
     return [part for name, part in own.items() if not name.startswith("__") and not callable(part)]
 
 
-def _used_by(function: types.FunctionType) -> Iterator[Any]:
+def _values_used_by(function: types.FunctionType) -> Iterator[object]:
     yield getattr(function, "__wrapped__", None)
     module = function.__globals__.get("__name__", "")
     is_own = not _is_library(module, "keras")
@@ -114,8 +116,8 @@ def _used_by(function: types.FunctionType) -> Iterator[Any]:
         yield from _named_attributes(value, attribute_names)
 
 
-def _named_attributes(value: Any, names: Collection[str]) -> list[Any]:
-    """For objects that are not searched whole, as in `config.RATE` of a module or `run.state`."""
+def _named_attributes(value: object, names: Collection[str]) -> list[object]:
+    """Returns just these attributes, of an object that is not searched whole, as in `config.RATE` or `run.state`."""
     if isinstance(value, flags.FlagValues):
         return [value[name].value for name in names if name in value]
     own = getattr(value, "__dict__", None)
@@ -125,14 +127,14 @@ def _named_attributes(value: Any, names: Collection[str]) -> list[Any]:
 
 @functools.lru_cache(1024)
 def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
-    """The globals that the code reads, and all the names that it uses, with those of the functions defined in it."""
+    """Returns the globals that the code reads, and all the names that it uses, with those of its inner functions."""
     inner = [_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
     read = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
     return sorted(read.union(*(own for own, _ in inner))), sorted({*code.co_names}.union(*(own for _, own in inner)))
 
 
 def _descriptor_names(kind: type) -> list[str]:
-    """Of its `__slots__`, and of its methods that are a `tf.function`, of which each instance has its own."""
+    """Returns a class's `__slots__`, and its `tf.function` methods, of which each instance has its own."""
     own = [base for base in kind.__mro__ if not _is_library(base.__module__, "keras")]
     return [
         name

@@ -9,31 +9,33 @@ from ..errors import InputError
 from .variables import keras_objects, keras_variables, named_variables
 
 
-class Trained(NamedTuple):
+class Trainable(NamedTuple):
+    """A variable that is trained, with its `tf.Variable` constraint and its Keras regularizer, if any."""
+
     variable: tf.Variable
     constraint: Callable[[tf.Tensor], tf.Tensor] | None
     regularizer: Callable[[tf.Variable], tf.Tensor] | None
 
 
-def trained_variables(model: tf.Module) -> dict[str, Trained]:
-    """By attribute path. It leaves out frozen Keras weights, and any that a module's `trainable_variables` does."""
-    frozen = set()
+def trainable_variables(model: tf.Module) -> dict[str, Trainable]:
+    """Returns them by attribute path, without frozen Keras weights or any that a module's own property leaves out."""
+    weights = {id(weight.value): weight for weight in keras_variables(model).values()}
+    keras_values, frozen = {id(weight): weight.value for weight in weights.values()}, set()
     for module in (model, *model.submodules):
         if type(module).trainable_variables is not tf.Module.trainable_variables:
             held = {id(variable) for variable in tf.Module.trainable_variables.fget(module)}
             # Sonnet's property raises an error if there are none.
-            frozen |= held and held - {id(getattr(own, "_value", own)) for own in module.trainable_variables}
-    weights = {id(weight.value): weight for weight in keras_variables(model).values()}
+            frozen |= held and held - {id(keras_values.get(id(each), each)) for each in module.trainable_variables}
     found = {}
     for name, variable in named_variables(model).items():
         weight = weights.get(id(variable), variable)
         if variable.trainable and weight.trainable and id(variable) not in frozen:
-            found[name] = Trained(variable, weight.constraint, getattr(weight, "regularizer", None))
+            found[name] = Trainable(variable, weight.constraint, getattr(weight, "regularizer", None))
     return found
 
 
 def refuse_keras_losses(model: tf.Module) -> None:
-    """After a call of the model. A layer's `losses` are its weights' penalties, and any that the call added."""
+    """Raises an `InputError` if the model's last call added to a Keras layer's `losses`."""
     for path, layer in keras_objects(model).items():
         penalties = [weight for weight in getattr(layer, "trainable_weights", ()) if weight.regularizer]
         if len(getattr(layer, "losses", ())) > len(penalties):

@@ -3,42 +3,48 @@
 import contextlib
 import random
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
-from tensorflow.python.ops.resource_variable_ops import default_variable_creator_v2
 
 from ..errors import InputError
+from ..tf_internals import module_leaves, temporary_seed
+
+if TYPE_CHECKING:
+    import keras
+
+# A module, or a class or function that builds one.
+type ModelSource = tf.Module | Callable[[], tf.Module]
+
+
+def build_model(model: ModelSource, seed: int) -> tf.Module:
+    """Returns the module, and builds it under `seed` unless it is built already."""
+    if not isinstance(model, tf.Module) and callable(model):
+        with seeded(seed):
+            model = model()
+    if not isinstance(model, tf.Module) or not callable(model):
+        raise InputError(f"The model must be a tf.Module with a __call__ method, not {type(model).__name__}.")
+    return model
 
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seeds every global generator that an initializer might use, and puts each back afterwards."""
-    numpy_state, python_state, runtime = np.random.get_state(), random.getstate(), context.context()
-    global_seed, op_seeds = runtime._seed, getattr(runtime, "_rng", None)
-    tf.random.set_seed(seed)
+    numpy_state, python_state = np.random.get_state(), random.getstate()
     np.random.seed(seed)
     random.seed(seed)
     try:
-        yield
+        with temporary_seed(seed):
+            yield
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
-        # This also drops the random kernels that were used here, which the same seed would otherwise find advanced.
-        tf.random.set_seed(global_seed)
-        runtime._rng = op_seeds
 
 
-def unmirrored() -> contextlib.AbstractContextManager[None]:
-    """For variables of this process alone, even inside a strategy's scope, where making one waits for all workers."""
-    return tf.variable_creator_scope(lambda _, **options: default_variable_creator_v2(None, **options))
-
-
-def copies(variable: tf.Variable) -> tuple[tf.Variable, ...]:
-    """One for each of this process's replicas that has its own."""
+def replica_copies(variable: tf.Variable) -> tuple[tf.Variable, ...]:
+    """Returns the variable's copy on each of this process's replicas, or just the variable if it is not mirrored."""
     strategy = getattr(variable, "distribute_strategy", None)
     own = strategy.experimental_local_results(variable) if strategy else (variable,)
     # A CentralStorageStrategy wraps its one variable.
@@ -46,7 +52,7 @@ def copies(variable: tf.Variable) -> tuple[tf.Variable, ...]:
 
 
 def named_variables(module: tf.Module) -> dict[str, tf.Variable]:
-    """Each variable once, under the first attribute path that leads to it, such as `layers/0/w`."""
+    """Returns each variable once, under the first attribute path that leads to it, such as `layers/0/w`."""
     found: dict[int, tuple[str, tf.Variable]] = {}
     of_keras = {path: weight.value for path, weight in keras_variables(module).items()}
     for path, variable in (leaves(module, tf.Variable) | of_keras).items():
@@ -54,21 +60,20 @@ def named_variables(module: tf.Module) -> dict[str, tf.Variable]:
     return dict(found.values())
 
 
-def leaves(module: tf.Module, kinds: type | tuple[type, ...]) -> dict[str, Any]:
-    """The objects of those types in the module and its submodules, by attribute path."""
-    found = module._flatten(predicate=lambda leaf: isinstance(leaf, kinds), with_path=True)
-    return {"/".join(map(str, path)): leaf for path, leaf in found}
+def leaves[Kind](module: tf.Module, kinds: type[Kind] | tuple[type[Kind], ...]) -> dict[str, Kind]:
+    """Returns the objects of those types in the module and its submodules, by attribute path."""
+    return {path: leaf for path, leaf in module_leaves(module).items() if isinstance(leaf, kinds)}
 
 
-def keras_objects(module: tf.Module) -> dict[str, Any]:
-    """The Keras layers and variables that the module holds. `tf.Module` does not look inside them."""
+def keras_objects(module: tf.Module) -> dict[str, "keras.Layer | keras.Variable"]:
+    """Returns the Keras layers and variables that the module holds. `tf.Module` does not look inside them."""
     keras = sys.modules.get("keras")
     return leaves(module, (keras.Layer, keras.Variable)) if keras else {}
 
 
-def keras_variables(module: tf.Module) -> dict[str, Any]:
-    """Each `keras.Variable`, whose `value` is a `tf.Variable`. A layer's are numbered in the layer's own order."""
-    found: dict[str, Any] = {}
+def keras_variables(module: tf.Module) -> dict[str, "keras.Variable"]:
+    """Returns each `keras.Variable`, whose `value` is a `tf.Variable`. A layer's are numbered in its own order."""
+    found: dict[str, keras.Variable] = {}
     for path, held in keras_objects(module).items():
         own = getattr(held, "variables", None)
         found |= {path: held} if own is None else {f"{path}/{at}": weight for at, weight in enumerate(own)}
@@ -97,9 +102,9 @@ def assign(variables: Mapping[str, tf.Variable], values: Mapping[str, np.ndarray
 
 
 @contextlib.contextmanager
-def state_kept(module: tf.Module) -> Iterator[None]:
-    """Undoes what a model that ignores `training` does to its non-trainable variables."""
-    before = [(own, own.read_value()) for own in named_variables(module).values() if not own.trainable]
+def restoring_state(module: tf.Module) -> Iterator[None]:
+    """On leaving, puts back the non-trainable variables, which a model that ignores `training` may have changed."""
+    before = [(each, each.read_value()) for each in named_variables(module).values() if not each.trainable]
     try:
         yield
     finally:

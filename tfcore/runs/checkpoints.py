@@ -1,7 +1,6 @@
 """Checkpoints: one `.npz` file of named arrays for each saved step."""
 
 import contextlib
-import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ import tensorflow as tf
 
 from ..errors import InputError, first_line
 from ..modules.variables import assign, named_variables
+from ..typing import NamedArrays, PathLike
 from ..utils.files import local_path, replacing
 
 FOLDER = "checkpoints"
@@ -18,7 +18,7 @@ _KEPT = 3
 
 
 def save(run_directory: Path, arrays: Mapping[str, np.ndarray], kept_step: int | None = None) -> None:
-    """Removes all but the newest three and that of `kept_step`."""
+    """Writes a checkpoint, and removes all but the newest three and that of `kept_step`."""
     (run_directory / FOLDER).mkdir(exist_ok=True)
     with replacing(run_directory / FOLDER / f"step-{int(arrays['step']):09d}.npz") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
@@ -27,8 +27,8 @@ def save(run_directory: Path, arrays: Mapping[str, np.ndarray], kept_step: int |
             old.unlink()
 
 
-def newest(run_directory: Path) -> tuple[dict[str, np.ndarray] | None, list[Path]]:
-    """The newest checkpoint that reads whole, or None if there are none, and the damaged ones that are newer."""
+def newest(run_directory: Path) -> tuple[NamedArrays | None, list[Path]]:
+    """Returns the newest checkpoint that reads whole, or None if there are none, and any newer, damaged ones."""
     damaged: list[Path] = []
     for path in _newest_first(run_directory):
         with contextlib.suppress(InputError):
@@ -40,7 +40,7 @@ def newest(run_directory: Path) -> tuple[dict[str, np.ndarray] | None, list[Path
     return None, []
 
 
-def read(path: Path) -> dict[str, np.ndarray]:
+def read(path: Path) -> NamedArrays:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             # NumPy alone would miss damage that makes an array look shorter.
@@ -53,12 +53,12 @@ def read(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is not a whole checkpoint ({first_line(error)}); use another one.") from error
 
 
-def weights_in(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def weights_in(arrays: Mapping[str, np.ndarray]) -> NamedArrays:
     return {name: array for name, array in arrays.items() if name.startswith("model/")}
 
 
-def read_weights(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """From the checkpoint file `source`, or from the newest checkpoint of the run directory `source`."""
+def read_weights(source: PathLike) -> NamedArrays:
+    """Returns the model's arrays in a checkpoint file, or in the newest checkpoint of a run directory."""
     path = local_path(source)
     weights = weights_in(read(path) if path.is_file() else newest(path)[0] or {})
     if not weights:
@@ -66,7 +66,7 @@ def read_weights(source: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return weights
 
 
-def load_weights(model: tf.Module, source: str | os.PathLike[str]) -> None:
+def load_weights(model: tf.Module, source: PathLike) -> None:
     """Sets `model`'s variables from a checkpoint file, or from the newest checkpoint of a run directory."""
     variables = {f"model/{name}": variable for name, variable in named_variables(model).items()}
     if not variables:

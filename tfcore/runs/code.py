@@ -1,15 +1,14 @@
 """Noticing that the user's code was edited since a run was saved."""
 
 import contextlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..graphs import fingerprint
 from ..training.trainer import Trainer
+from ..typing import JsonObject
 from .compatibility import refusal, refuse_other_values
 
 _PARTS = {"model": "the model's code", "loss": "the loss's code", "update": "the code that updates variables"}
@@ -32,21 +31,26 @@ class CodeRecord:
       current: the description of the code that last trained.
     """
 
-    def __init__(self, directory: Path, trainer: Trainer, stored: Mapping[str, Any] | None) -> None:
+    def __init__(self, directory: Path, trainer: Trainer, stored: JsonObject | None) -> None:
         self._directory, self._trainer = directory, trainer
         # Until it has been compared with the code at hand.
         self._stored = stored
         self._earlier: list[dict[str, str]] = []
-        self.current: dict[str, Any] = {}
+        self.current: JsonObject = {}
 
     def compare(self, layout: str, trains: bool) -> list[str]:
-        """Before training on rows of that layout. Refuses other code, and returns a note if it cannot tell."""
+        """Refuses code that differs from the stored run's, before training. Returns notes on what it cannot compare.
+
+        Args:
+          layout: of the training rows.
+          trains: False if the run has reached its total already.
+        """
         trainer, stored, notes = self._trainer, self._stored, []
         current = {"version": fingerprint.VERSION, "tensorflow": tf.__version__}
         current |= {"devices": str(trainer.devices), "layout": layout, "digests": trainer.code_digests(layout)}
         current |= {
             "mode": trainer.mode,
-            "chosen_mode": trainer.chosen_mode,
+            "chosen_mode": trainer.requested_mode,
             "initial_moments": trainer.initial_moments,
         }
         if stored and (name := next((name for name in _CONDITIONS if stored.get(name) != current[name]), None)):
@@ -63,7 +67,8 @@ class CodeRecord:
             self._earlier.append(current["digests"])
         return notes
 
-    def for_checkpoint(self) -> Mapping[str, Any] | None:
+    def for_checkpoint(self) -> JsonObject | None:
+        """Returns what a checkpoint stores of the code."""
         if self._stored or not self.current:
             return self._stored
         latest = [self.current["digests"]]
@@ -72,7 +77,7 @@ class CodeRecord:
             latest.append(self._trainer.code_digests(self.current["layout"]))
         return self.current | {"latest": latest, "earlier": self._earlier}
 
-    def _check(self, stored: Mapping[str, Any], current: Mapping[str, Any], trains: bool) -> bool:
+    def _check(self, stored: JsonObject, current: JsonObject, trains: bool) -> bool:
         """Refuses what has changed. Returns whether the code is as it last was, and not as it was earlier."""
         digests = current["digests"]
         is_latest = not digests or not stored["digests"] or digests in stored["latest"]
@@ -86,6 +91,6 @@ class CodeRecord:
             refuse_other_values(self._directory, {"mode": stored["mode"]}, {"mode": current["mode"]})
         before, now = stored["initial_moments"], current["initial_moments"]
         is_same_start = len(before) == len(now) and np.allclose(before, now, rtol=1e-5, atol=1e-4)
-        if not is_same_start and self._trainer.starts_alike():
+        if not is_same_start and self._trainer.seed_decides_initial_weights():
             raise refusal(self._directory, "the model's initial weights have changed")
         return is_latest

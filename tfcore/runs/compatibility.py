@@ -3,19 +3,20 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from ..data.chunks import BatchSource
 from ..errors import InputError
-from ..training.checkpointer import Plan
+from ..typing import JsonObject
 from ..utils.files import plain
 
 
-def describe_data(plan: Plan) -> dict[str, Any]:
-    feed = plan.feed
-    return {"batch_size": feed.batch_size} | {f"train/{name}": text for name, text in feed.digests().items()}
+def describe_data(source: BatchSource) -> JsonObject:
+    """Returns what identifies the training data and its batches."""
+    return {"batch_size": source.batch_size} | {f"train/{name}": text for name, text in source.digests().items()}
 
 
-def refuse_other_values(directory: Path, stored: Mapping[str, Any] | None, current: Mapping[str, Any]) -> None:
+def refuse_other_values(directory: Path, stored: Mapping[str, object] | None, current: Mapping[str, object]) -> None:
+    """Raises an `InputError` that names each value that differs from the stored one, if any are stored."""
     if stored is None:
         return
     current = plain(current)
@@ -28,7 +29,7 @@ def refuse_other_values(directory: Path, stored: Mapping[str, Any] | None, curre
         raise refusal(directory, "; ".join(changes))
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return value if value and isinstance(value, str) else "unset" if value is None else json.dumps(value)
 
 

@@ -7,11 +7,12 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import filelock
 
 from ..errors import InputError
+from ..typing import JsonObject, PathLike
 from ..utils.files import PARTIAL, SUMMARY, local_path, remove, write_json
 
 if TYPE_CHECKING:
@@ -21,8 +22,8 @@ FORMAT = 1
 _MANIFEST, _LOCK = "run.json", ".lock"
 
 
-def directory_for(name: str | os.PathLike[str] | None, workers: "Workers") -> Path:
-    """Without a name, the chief makes a new directory."""
+def directory_for(name: PathLike | None, workers: "Workers") -> Path:
+    """Returns the named directory, or without a name a new one that the chief makes."""
     return local_path(workers.from_chief(lambda: str(new_directory())) if name is None else name)
 
 
@@ -40,7 +41,7 @@ def new_directory() -> Path:
 
 
 @contextlib.contextmanager
-def claimed(path: Path) -> Iterator[dict[str, Any]]:
+def claimed(path: Path) -> Iterator[JsonObject]:
     """Holds the directory's lock, which the system frees if the process dies, and yields its manifest."""
     lock = filelock.FileLock(path / _LOCK, blocking=False)
     with _writable(path):
@@ -61,28 +62,28 @@ def claimed(path: Path) -> Iterator[dict[str, Any]]:
         lock.release()
 
 
-def write_manifest(path: Path, manifest: dict[str, Any]) -> None:
+def write_manifest(path: Path, manifest: JsonObject) -> None:
     write_json(path / _MANIFEST, manifest)
 
 
 def run_of(source: Path) -> Path:
-    """The run directory, given that or one of its checkpoints."""
+    """Returns the run directory, given that or one of its checkpoints."""
     return source.resolve().parent.parent if source.is_file() else source
 
 
-def stored_settings(source: Path) -> dict[str, Any]:
-    """Of a run directory or of one of its checkpoints. Empty for a checkpoint that has been moved out of its run."""
+def stored_settings(source: Path) -> JsonObject:
+    """Returns the settings of a run directory or of a checkpoint's run; none if the checkpoint was moved out of it."""
     return stored_manifest(run_of(source)).get("settings", {})
 
 
-def stored_manifest(directory: str | os.PathLike[str] | None) -> dict[str, Any]:
-    """Empty where there is none."""
+def stored_manifest(directory: PathLike | None) -> JsonObject:
+    """Returns the content of `run.json`, or nothing if there is none."""
     path = local_path(directory or "")
     return _read_manifest(path) if directory and (path / _MANIFEST).is_file() else {}
 
 
 def finished_step(directory: Path) -> int | None:
-    """The step at which the run finished, unless it has trained on since."""
+    """Returns the step at which the run finished, or None if it has not or has trained on since."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         summary = json.loads((directory / SUMMARY).read_bytes())
         return summary["steps"] if summary["status"] == "finished" else None
@@ -96,7 +97,7 @@ def remove_if_unused(path: Path) -> None:
         path.rmdir()
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def _read_manifest(path: Path) -> JsonObject:
     ours = (_LOCK, _MANIFEST)
     if not (path / _MANIFEST).exists() and all(entry.name.startswith(ours) for entry in path.iterdir()):
         return {"tfcore_format": FORMAT}

@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +13,7 @@ from ..errors import first_line
 from ..metrics.roc import Curves
 
 PREFIX = "events.out.tfevents."
-Value = tf.compat.v1.Summary.Value
+type SummaryValue = tf.compat.v1.Summary.Value
 _BUCKETS = 30
 _MAX_CURVES = 20
 _MAX_IMAGES, _MAX_TABLE_CELLS = 64, 400
@@ -32,7 +31,7 @@ class EventFile:
         # Makes a TensorBoard that is already running forget what a killed process logged past its checkpoint.
         self.write(first_step, session_log=tf.compat.v1.SessionLog(status=tf.compat.v1.SessionLog.START))
 
-    def write(self, step: int, **content: Any) -> None:
+    def write(self, step: int, **content: object) -> None:
         with as_os_error():
             self._writer.write(tf.compat.v1.Event(wall_time=time.time(), step=step, **content).SerializeToString())
             self._writer.flush()
@@ -44,22 +43,23 @@ class EventFile:
 
 @contextlib.contextmanager
 def as_os_error() -> Iterator[None]:
-    """TensorFlow reports a full disk as it does full memory."""
+    """Turns TensorFlow's errors into `OSError`, since it reports a full disk as it does full memory."""
     try:
         yield
     except tf.errors.OpError as error:
         raise OSError(first_line(error)) from error
 
 
-def values(figures: Mapping[str, Any]) -> list[Any]:
-    return [value for tag, figure in figures.items() for value in _values_of(tag, np.asarray(figure))]
+def values(arrays: Mapping[str, object]) -> list[SummaryValue]:
+    """Returns a summary value for each number or array, by tag."""
+    return [value for tag, array in arrays.items() for value in _values_of(tag, np.asarray(array))]
 
 
-def _values_of(tag: str, array: np.ndarray) -> list[Any]:
-    """A number as a scalar, `[height, width, channels]` as an image, a small array as a table, else a histogram."""
+def _values_of(tag: str, array: np.ndarray) -> list[SummaryValue]:
+    """Returns a scalar, an image for `[height, width, channels]`, a table for a small array, or else a histogram."""
     if array.ndim == 0:
-        # An undefined figure is left out: TensorBoard would draw it at 0.
-        return [Value(tag=tag, simple_value=float(array))] if np.isfinite(array) else []
+        # An undefined value is left out: TensorBoard would draw it at 0.
+        return [tf.compat.v1.Summary.Value(tag=tag, simple_value=float(array))] if np.isfinite(array) else []
     if array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4) and array.size:
         return [_images(tag, array.reshape(-1, *array.shape[-3:])[:_MAX_IMAGES])]
     if array.ndim <= 2 and array.size <= _MAX_TABLE_CELLS:
@@ -68,7 +68,7 @@ def _values_of(tag: str, array: np.ndarray) -> list[Any]:
     return [histogram(tag, array)]
 
 
-def _images(tag: str, images: np.ndarray) -> Any:
+def _images(tag: str, images: np.ndarray) -> SummaryValue:
     """Floats from 0 to 1 and uint8 are shown as they are, and other values are stretched over the same range."""
     if images.dtype != np.uint8:
         values = np.nan_to_num(images.astype(np.float32)).astype(np.float64)
@@ -78,13 +78,13 @@ def _images(tag: str, images: np.ndarray) -> Any:
     return _tensor_value(tag, "images", [width, height, *(tf.io.encode_png(image).numpy() for image in images)])
 
 
-def _tensor_value(tag: str, plugin: str, content: Any) -> Any:
+def _tensor_value(tag: str, plugin: str, content: object) -> SummaryValue:
     metadata = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": plugin})
-    return Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(content, tf.string))
+    return tf.compat.v1.Summary.Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(content, tf.string))
 
 
-def histogram(tag: str, values: np.ndarray) -> Any:
-    """Of the finite values. Sorting them is faster than `np.histogram`."""
+def histogram(tag: str, values: np.ndarray) -> SummaryValue:
+    """Returns a histogram of the finite values. Sorting them is faster than `np.histogram`."""
     values = values[np.isfinite(values)].astype(np.result_type(values, np.float32), copy=False)
     values.sort()
     low, high = (float(values[0]), float(values[-1])) if values.size else (0.0, 0.0)
@@ -93,10 +93,10 @@ def histogram(tag: str, values: np.ndarray) -> Any:
     proto = tf.compat.v1.HistogramProto(min=edges[0], max=edges[-1], num=values.size)
     proto.bucket_limit.extend(edges[1:])
     proto.bucket.extend(counts.astype(np.float64))
-    return Value(tag=tag, histo=proto)
+    return tf.compat.v1.Summary.Value(tag=tag, histo=proto)
 
 
-def pr_curves(name: str, curves: Curves) -> list[Any]:
+def pr_curves(name: str, curves: Curves) -> list[SummaryValue]:
     values = []
     is_binary = len(curves.true_positives) == 1
     pairs = zip(curves.true_positives[:_MAX_CURVES], curves.false_positives, strict=False)
@@ -108,11 +108,15 @@ def pr_curves(name: str, curves: Curves) -> list[Any]:
         tag = f"{name}/class_{1 if is_binary else index}"
         about = pr_curve_metadata.create_summary_metadata(tag, "", len(hits))
         metadata = tf.compat.v1.SummaryMetadata.FromString(about.SerializeToString())
-        values.append(Value(tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(np.array(table, np.float32))))
+        values.append(
+            tf.compat.v1.Summary.Value(
+                tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(np.array(table, np.float32))
+            )
+        )
     return values
 
 
-def text(tag: str, content: str) -> Any:
+def text(tag: str, content: str) -> SummaryValue:
     # TensorBoard renders text as Markdown; an indented block shows it as it is.
     block = "\n".join(f"    {line}" for line in content.splitlines())
     return _tensor_value(tag, "text", block)

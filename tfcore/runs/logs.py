@@ -4,11 +4,11 @@ import dataclasses
 import json
 import os
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
-from .events import PREFIX, EventFile
+from ..typing import JsonObject
+from .events import PREFIX, EventFile, SummaryValue
 
 _LINES = "metrics.jsonl"
 
@@ -18,19 +18,19 @@ class Position:
     """How far the logs had got. A checkpoint stores it, and resuming cuts them back to it."""
 
     event_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
-    # The last line is kept whole, because more figures may yet be recorded for its step.
+    # The last line is kept whole, because more values may yet be recorded for its step.
     last_line_start: int = 0
-    last_line: dict[str, Any] = dataclasses.field(default_factory=dict)
+    last_line: JsonObject = dataclasses.field(default_factory=dict)
     last_steps: dict[str, int] = dataclasses.field(default_factory=dict)
 
 
-def read_lines(directory: Path) -> list[dict[str, Any]]:
+def read_lines(directory: Path) -> list[JsonObject]:
     path = directory / _LINES
     return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
 
 
 class Logs:
-    """Opening them drops whatever was logged after `position`, which is the work that is about to be done again."""
+    """A run's log files. Opening them drops whatever was logged after `position`, as those steps will be repeated."""
 
     def __init__(self, directory: Path, position: Position, first_step: int) -> None:
         self._directory, self._position, self._first_step = directory, position, first_step
@@ -44,18 +44,19 @@ class Logs:
         position.last_line_start = min(position.last_line_start, self._lines.tell())
         self._write_last_line()
 
-    def write_line(self, step: int, figures: dict[str, Any]) -> None:
+    def write_line(self, step: int, values: JsonObject) -> None:
+        """Adds the values to this step's line of `metrics.jsonl`."""
         position = self._position
         if position.last_line.get("step") != step:
             position.last_line_start, position.last_line = self._lines.seek(0, os.SEEK_END), {"step": step}
-        for name, value in figures.items():
+        for name, value in values.items():
             before = position.last_line.get(name)
             both_groups = isinstance(before, dict) and isinstance(value, dict)
             position.last_line[name] = before | value if both_groups else value
         self._write_last_line()
 
-    def write_values(self, group: str, step: int, values: list[Any]) -> None:
-        """Skips any tag that this step already has."""
+    def write_values(self, group: str, step: int, values: list[SummaryValue]) -> None:
+        """Writes to the group's event file, and skips any tag that this step already has."""
         last_steps = self._position.last_steps
         fresh = [value for value in values if last_steps.get(f"{group}/{value.tag}") != step]
         if fresh:
@@ -68,6 +69,7 @@ class Logs:
             self._position.last_steps["graph"] = self._first_step
 
     def position(self) -> Position:
+        """Syncs the logs, and returns how far they have got."""
         os.fsync(self._lines.fileno())
         self._position.event_sizes = {name: path.stat().st_size for name, path in self._event_paths().items()}
         return self._position

@@ -1,4 +1,4 @@
-"""Keeping a costly chore to a small share of a run's time."""
+"""Limiting a costly task, such as saving, to a small fraction of a run's time."""
 
 import contextlib
 import time
@@ -8,10 +8,10 @@ _PAUSE_PER_SECOND_SPENT = 50
 
 
 class Pace:
-    """Due at first, and then after a pause of 50 times what the chore last took, or of `least_seconds`."""
+    """A rate limit. The task is due at first, then after 50 times as long as it last took, or after `min_seconds`."""
 
-    def __init__(self, least_seconds: float) -> None:
-        self._least_seconds = least_seconds
+    def __init__(self, min_seconds: float) -> None:
+        self._min_seconds = min_seconds
         self._due_at = 0.0
 
     @property
@@ -23,4 +23,4 @@ class Pace:
         started = time.monotonic()
         yield
         now = time.monotonic()
-        self._due_at = now + max(self._least_seconds, _PAUSE_PER_SECOND_SPENT * (now - started))
+        self._due_at = now + max(self._min_seconds, _PAUSE_PER_SECOND_SPENT * (now - started))

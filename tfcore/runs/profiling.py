@@ -12,13 +12,14 @@ _WARM_UP_STEPS, _TRACED_STEPS = 3, 20
 
 
 class Profile:
-    """A compiled loop has no place for step markers, so until the trace is complete each step is a call of its own."""
+    """Traces 20 steps. A compiled loop has no place for step markers, so until then each step is a call of its own."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._steps, self._is_tracing = folder, 0, False
 
     @contextlib.contextmanager
-    def calling(self, step: int) -> Iterator[bool]:
+    def around_call(self, step: int) -> Iterator[bool]:
+        """Encloses a call of the loop, and yields whether that must take a single step."""
         if self._steps == _WARM_UP_STEPS + _TRACED_STEPS:
             yield False
             return

@@ -4,22 +4,23 @@ import contextlib
 import dataclasses
 import functools
 import json
-import os
 import signal
 from collections.abc import Iterator, Mapping
-from typing import Any
+from types import TracebackType
 
 import numpy as np
 
+from ..data.chunks import BatchSource
 from ..data.rows import digest
+from ..data.steps import next_multiple
 from ..errors import InputError, require_whole
-from ..training.checkpointer import Plan
 from ..training.loop import Loop
 from ..training.trainer import Trainer
+from ..typing import JsonObject, NamedArrays, PathLike
 from ..utils.files import SUMMARY, plain, rename, write_json
 from . import checkpoints, events
-from . import compatibility as recipe
 from .code import CodeRecord
+from .compatibility import describe_data, refuse_other_values
 from .directory import claimed, directory_for, finished_step, remove_if_unused, write_manifest
 from .logs import Logs, Position
 from .pace import Pace
@@ -32,7 +33,9 @@ _ARRAYS = "arrays/"
 
 
 class Run:
-    """A context manager. Entering restores `trainer` from the newest checkpoint, if any; leaving saves one.
+    """A directory of checkpoints and logs for a Trainer, used as a context manager.
+
+    Entering restores `trainer` from the newest checkpoint, if there is one. Leaving saves one.
 
     Args:
       directory: a new or empty directory, or that of an earlier run. None makes a new one under `runs/`.
@@ -51,12 +54,12 @@ class Run:
 
     def __init__(
         self,
-        directory: str | os.PathLike[str] | None,
+        directory: PathLike | None,
         trainer: Trainer,
         *,
-        settings: Mapping[str, Any] | None = None,
+        settings: Mapping[str, object] | None = None,
         checkpoint_every: int | None = None,
-        init_from: str | os.PathLike[str] | None = None,
+        init_from: PathLike | None = None,
         profile: bool = False,
     ) -> None:
         if checkpoint_every is not None:
@@ -67,84 +70,88 @@ class Run:
         self.directory = directory_for(directory, self._workers)
         self._profile = Profile(self.directory.absolute() / MAIN_GROUP) if profile and self.is_chief else None
         self.checkpoint_every = checkpoint_every
-        self.state: dict[str, Any] = {}
-        self.arrays: dict[str, np.ndarray] = {}
+        self.state: JsonObject = {}
+        self.arrays: NamedArrays = {}
         self.notes: list[str] = []
         self.resumed_from: int | None = None
         self.saved_step: int | None = None
         self._signals, self._pace = Signals(), Pace(_SECONDS_BETWEEN_CHECKPOINTS)
-        self._position, self._latest = Position(), dict[str, Any]()
-        self._restored_weights: dict[str, np.ndarray] = {}
+        self._position = Position()
+        self._latest: JsonObject = {}
+        self._restored_weights: NamedArrays = {}
         self._planned_steps, self._earlier_totals = 0, list[int]()
-        self._results: dict[str, Any] = {}
+        self._results: JsonObject = {}
         self._has_written = self._has_opened = False
         self._code = CodeRecord(self.directory, trainer, None)
         # Of the checkpoint that ended a loop, so that leaving the run need not save the same again.
         self._saved_digests: dict[str, str] | None = None
 
     def __enter__(self) -> "Run":
-        if self._has_opened or self._trainer.keeper:
+        if self._has_opened or self._trainer.checkpointer:
             raise InputError("A Run opens once, and a trainer is in one at a time; leave the block and make a new Run.")
         self._has_opened, self._context = True, self._opened()
         return self._context.__enter__()
 
-    def __exit__(self, *exception: Any) -> bool | None:
-        return self._context.__exit__(*exception)
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool | None:
+        return self._context.__exit__(kind, error, traceback)
 
-    def record(self, **values: Any) -> None:
-        """Logs at the trainer's step. Each value is `Scores`, a dict of numbers, or one number."""
-        if self._trainer.keeper is not self:
+    def record(self, **values: object) -> None:
+        """Logs values at the trainer's step, by name. Each is `Scores`, a dict of numbers or arrays, or one number."""
+        if self._trainer.checkpointer is not self:
             raise InputError("The run is not open; record inside its `with` block.")
         if self.is_chief:
             self._records.add(self._trainer.step, values)
 
-    def finish(self, results: Mapping[str, Any]) -> None:
+    def finish(self, results: Mapping[str, object]) -> None:
         """Counts the run as finished at this step, and adds `results` to the summary that leaving it writes."""
         self._planned_steps, self._results = self._trainer.step, plain(results)
 
-    def before_training(self, plan: Plan, loop: Loop) -> None:
-        self._workers.from_chief(lambda: self._begin(plan, loop))
+    def before_training(self, source: BatchSource, steps: int, loop: Loop) -> None:
+        """Checks that the data and the code are the stored run's, and starts the logs."""
+        self._workers.from_chief(lambda: self._begin(source, steps, loop))
 
     @contextlib.contextmanager
-    def calling(self, step: int) -> Iterator[bool]:
-        """The caller's loop body has finished, so the logs are complete up to this step: the moment to save."""
+    def around_call(self, step: int, steps: int) -> Iterator[int]:
+        """Saves if that is due: between calls the caller's loop body has run, so the logs are complete."""
         self._results = {}
         # A signal to any worker stops them all, so that the chief saves first.
-        if any(self._workers.gathered(self._signals.pending is not None)):
+        if any(self._workers.all_gather(self._signals.pending is not None)):
             self._workers.from_chief(lambda: self._save("interrupted"))
             self._signals.raise_pending()
             raise SystemExit(128 + signal.SIGTERM)
         is_due = step % self.checkpoint_every == 0 if self.checkpoint_every else self._pace.is_due
         if self.is_chief and is_due and step != self.saved_step:
             self._save("running")
-        with self._profile.calling(step) if self._profile else contextlib.nullcontext(False) as is_single:
-            yield is_single
+        with self._profile.around_call(step) if self._profile else contextlib.nullcontext(False) as is_profiled:
+            yield step + 1 if is_profiled else next_multiple(step, self.checkpoint_every or steps)
 
     def after_training(self) -> None:
-        """So that a slip in the code after the loop loses no training."""
+        """Saves, so that a mistake in the code after the loop loses no training."""
         if self.is_chief and self._trainer.step != self.saved_step:
-            self._records.add_pictures(self._trainer.step)
+            self._records.add_histograms(self._trainer.step)
             self._save("running", may_be_last=True)
 
     def had_reached(self, steps: int) -> bool:
         return self.resumed_from is not None and steps <= self.resumed_from and steps in self._earlier_totals
 
-    def _begin(self, plan: Plan, loop: Loop) -> None:
-        data, step = plain(recipe.describe_data(plan)), self._trainer.step
-        recipe.refuse_other_values(self.directory, self._manifest.get("data"), data)
-        self.notes += self._code.compare(plan.feed.sample.layout, trains=step < plan.steps)
+    def _begin(self, source: BatchSource, steps: int, loop: Loop) -> None:
+        data, step = plain(describe_data(source)), self._trainer.step
+        refuse_other_values(self.directory, self._manifest.get("data"), data)
+        self.notes += self._code.compare(source.sample.layout, trains=step < steps)
         self._refuse_overwritten_weights(loop)
         self._manifest |= {"data": data, "code": plain(self._code.current)}
-        self._planned_steps = plan.steps
+        self._planned_steps = steps
         plans = self._manifest.setdefault("plans", [])
-        if step < plan.steps and (not plans or plans[-1]["steps"] != plan.steps):
-            plans.append({"from_step": step, "steps": plan.steps})
+        if step < steps and (not plans or plans[-1]["steps"] != steps):
+            plans.append({"from_step": step, "steps": steps})
         write_manifest(self._path, self._manifest)
         logs = self._records.logs
         if loop.traced_step:
             logs.write_graph_once(MAIN_GROUP, loop.traced_step.graph)
         if f"{MAIN_GROUP}/settings" not in self._position.last_steps:
-            shown = self._trainer.settings() | {"batch_size": plan.feed.batch_size, "mode": loop.mode}
+            shown = self._trainer.settings() | {"batch_size": source.batch_size, "mode": loop.backend.name}
             shown |= {"devices": self._trainer.devices} | self._settings
             lines = "\n".join(f"{name}: {value}" for name, value in shown.items())
             logs.write_values(MAIN_GROUP, step, [events.text("settings", lines)])
@@ -161,26 +168,26 @@ class Run:
             self._cleanup.enter_context(self._signals.held())
             if self._profile:
                 self._cleanup.callback(self._profile.close)
-            self._trainer.keeper = self
+            self._trainer.checkpointer = self
             try:
                 yield self
                 # After any exception the logs may lack this step's record, so the last checkpoint stands.
                 self._workers.from_chief(self._save_last)
             finally:
-                self._trainer.keeper = None
+                self._trainer.checkpointer = None
                 if self._trainer.diverged and self._has_written:
                     self._write_summary("diverged")
         self._signals.raise_pending()
 
     def _save_last(self) -> None:
         if self._has_written and not self._trainer.diverged:
-            self._records.add_pictures(self._trainer.step)
+            self._records.add_histograms(self._trainer.step)
             early = "interrupted" if self._signals.pending else "stopped"
             self._save(early if self._trainer.step < self._planned_steps else "finished", may_be_last=True)
 
     def _resume(self) -> None:
-        self._workers.require_alike(lambda: self._settings)
-        state: dict[str, np.ndarray] = {}
+        self._workers.require_same(lambda: self._settings)
+        state: NamedArrays = {}
         self._workers.from_chief(lambda: state.update(self._claim()))
         state = self._workers.arrays_from_chief(state)
         if "step" in state:
@@ -198,7 +205,7 @@ class Run:
         elif state:
             self._trainer.restore_weights(state)
 
-    def _claim(self) -> dict[str, np.ndarray]:
+    def _claim(self) -> NamedArrays:
         """Returns the newest checkpoint, or else the weights that a new run starts from, if any."""
         manifest = self._cleanup.enter_context(claimed(self.directory))
         if "sweep" in manifest:
@@ -208,7 +215,7 @@ class Run:
         current = {"settings": self._settings, "trainer": self._trainer.settings()}
         if state is not None:
             for part, values in current.items():
-                recipe.refuse_other_values(self.directory, manifest.get(part), values)
+                refuse_other_values(self.directory, manifest.get(part), values)
             if (finished := finished_step(self._path)) is not None:
                 manifest["finished_step"] = finished
         elif (self._path / SUMMARY).exists():
@@ -222,12 +229,12 @@ class Run:
     def _refuse_overwritten_weights(self, loop: Loop) -> None:
         restored, self._restored_weights = self._restored_weights, {}
         for name, value in restored.items():
-            if value.dtype.kind == "f" and not np.array_equal(value, loop.variables[name].numpy(), equal_nan=True):
+            if value.dtype.kind == "f" and not np.array_equal(value, loop.step.variables[name].numpy(), equal_nan=True):
                 raise InputError(f"{name} was set after the run resumed, which would undo its training; use init_from.")
 
     @functools.cached_property
     def _records(self) -> Records:
-        """Opened on first use, so that a run that is refused leaves the directory as it found it."""
+        """The logs, opened on first use, so that a run that is refused leaves the directory as it found it."""
         write_manifest(self._path, self._manifest)
         for path in self._damaged:
             rename(path, path.with_suffix(".damaged"))
@@ -239,7 +246,7 @@ class Run:
     def _save(self, status: str, may_be_last: bool = False) -> None:
         with self._pace.timed():
             self._records.add_curves()
-            own: dict[str, Any] = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
+            own: JsonObject = {"logs": dataclasses.asdict(self._records.logs.position()), "latest": self._latest}
             own |= {"state": self.state, "results": self._results, "code": self._code.for_checkpoint()}
             arrays = self._trainer.state() | {_ARRAYS + name: array for name, array in self.arrays.items()}
             arrays["run"] = np.frombuffer(json.dumps(own, default=plain).encode(), np.uint8)

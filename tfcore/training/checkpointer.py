@@ -1,44 +1,23 @@
-"""One call of `Trainer.train`: what it trains on, how far, and where it pauses."""
+"""The calls that a Trainer makes to whatever saves it. `Run` implements them."""
 
 import contextlib
-import dataclasses
-import weakref
 from typing import Protocol
 
-from ..data.array_source import RowsFeed
-from ..data.dataset_source import StreamFeed
-from ..data.steps import next_multiple
+from ..data.chunks import BatchSource
 from .loop import Loop
 
 
-class Keeper(Protocol):
-    """What a Trainer needs from the run directory that keeps it."""
+class Checkpointer(Protocol):
+    """Saves a Trainer as it trains."""
 
-    checkpoint_every: int | None
+    def before_training(self, source: BatchSource, steps: int, loop: Loop) -> None:
+        """Called once the loop is compiled for a run of `steps`, and again if it has to be compiled anew."""
 
-    def before_training(self, plan: "Plan", loop: Loop) -> None: ...
+    def around_call(self, step: int, steps: int) -> contextlib.AbstractContextManager[int]:
+        """Encloses each call of the compiled loop, and gives the latest step at which that call may stop."""
 
-    def calling(self, step: int) -> contextlib.AbstractContextManager[bool]:
-        """Encloses each call of the loop. It gives True if that call is to take a single step."""
-
-    def after_training(self) -> None: ...
+    def after_training(self) -> None:
+        """Called after the last step, once the caller's loop body has run."""
 
     def had_reached(self, steps: int) -> bool:
         """Whether a resumed run had finished training to this total before."""
-
-
-@dataclasses.dataclass
-class Plan:
-    feed: RowsFeed | StreamFeed
-    steps: int
-    intervals: list[int]
-    keeper: Keeper | None
-    # Warns if the plan is dropped without being started.
-    reminder: weakref.finalize | None = None
-
-    def next_report(self, step: int) -> int:
-        return min([self.steps, *(next_multiple(step, interval) for interval in self.intervals)])
-
-    def next_checkpoint(self, step: int) -> int:
-        every = self.keeper and self.keeper.checkpoint_every
-        return next_multiple(step, every) if every else self.steps

@@ -1,28 +1,33 @@
-"""Many training steps in one call, compiled in the way that suits them."""
+"""The inner loop: many training steps in one compiled call, with no Python between them."""
 
 import functools
 import math
-import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ..backends.xla import shared
-from ..data.array_source import Block
-from ..data.rows import Batch
+from ..backends.backend import Backend
+from ..backends.choice import BackendChoice
+from ..data.chunks import Chunk
 from ..distribute.devices import Devices
-from ..errors import InputError, first_line
-from ..graphs.tracing import reason_to_avoid_xla, trace
-from .bursts import Bursts, repeat
-from .sharded_step import SplitStep
-from .state_merging import Merge
-from .step import Outcome, Step
+from ..graphs.tracing import specs_of, trace
+from ..typing import ConcreteFunction, MetricState, Tensors
+from .sharded_step import ShardedStep
+from .state_merging import MergeRule
+from .step import Clock, Step, StepResult, StepStats
+
+# Reports come at round steps, where a burst of another length would be cut short. Steps so large that fewer than ten
+# fit in a burst lose more by copying their rows again than they gain.
+_BURST_LENGTHS = (50, 25, 20, 10)
+
+# The step itself, its traced graph, or its form for split batches.
+type StepFunction = Step | ConcreteFunction | ShardedStep
 
 
-class Ending(NamedTuple):
-    """The figures of a call's last step."""
+class LastStep(NamedTuple):
+    """How a call of the loop ended."""
 
     total_loss: float
     learning_rate: float
@@ -31,106 +36,139 @@ class Ending(NamedTuple):
 
 
 class Loop:
-    """The loop for blocks of one shape. `mode` and `reason` say how it runs and why.
+    """Runs a `Step` on the batches of a chunk. It is compiled once, for chunks of one shape.
 
-    `traced_step` is the step on a whole batch and one device, whatever the loop makes of it. `merges` is None unless
-    the batch is split, and then says how the model's state is merged.
+    Args:
+      merge_rules: None, unless each batch is split over replicas or microbatches. Then it says how to merge what
+        they assign to the model's non-trainable variables.
+      is_rare: few chunks will have this shape.
+
+    Attributes:
+      traced_step: the step's graph for a whole batch on one device, or None if it cannot be traced.
+      backend, backend_reason: what runs the loop, and why a faster back end does not.
+      function, compiled: the loop as a Python function of `arguments(...)`, and the same as the back end runs it.
     """
 
-    def __init__(self, step: Step, devices: Devices, block: Block, mode: str, merges: dict[str, Merge] | None) -> None:
-        self._step, self._devices, self._counter, self.zeros = step, devices, step.state.counter, step.zeros
-        self.variables, self._merges = step.variables, merges
-        self._batch_size = block.order.shape[1]
-        self._batch_specs = block.tensors.specs(self._batch_size)
-        self.traced_step = devices.on_first(self._counter, lambda: self._trace_step(may_fail=mode == "eager"))
-        self.mode, self.reason = mode, ""
-        self._may_leave_xla = mode == "auto" and not devices.is_tpu
-        if mode == "auto":
-            reason = reason_to_avoid_xla(self.traced_step.graph.as_graph_def(), on_cpu=devices.kind == "CPU")
-            if reason and devices.is_tpu:
-                raise InputError(f"A TPU runs only what XLA compiles, but {reason}; change the model, or use mode xla.")
-            self.mode, self.reason = ("graph", reason) if reason else ("xla", "")
-        self._compile(block)
+    def __init__(
+        self,
+        step: Step,
+        chunk: Chunk,
+        devices: Devices,
+        backends: BackendChoice,
+        merge_rules: dict[str, MergeRule] | None,
+        is_rare: bool,
+    ) -> None:
+        self.step, self._devices, self._backends, self._merge_rules = step, devices, backends, merge_rules
+        self._batch_specs = chunk.rows.specs(chunk.order.shape[1])
+        self.traced_step = backends.try_tracing(lambda: devices.on_first_replica(step.state.counter, self._trace_step))
+        compile_with = functools.partial(self._compile, chunk)
+        self.backend, self.backend_reason = backends.for_training(self.traced_step, compile_with, is_rare)
 
-    def __call__(self, block: Block, sums: Any, stop: int, steps: int) -> tuple[Any, Ending]:
-        """Trains until step `stop` of `steps`, or a loss that is not finite, adding to `sums`."""
-        ending, *flat_sums = self._call(self.arguments(block, sums, stop, steps))
-        loss, rate, norm, weights = ending.numpy().tolist()
-        are_finite = math.isfinite(weights) or self._step.weights_are_finite()
-        return tf.nest.pack_sequence_as(sums, flat_sums), Ending(loss, rate, norm, are_finite)
+    def __call__(self, chunk: Chunk, metric_state: MetricState, stop: int, steps: int) -> tuple[MetricState, LastStep]:
+        """Trains until step `stop` of a run of `steps`, or until a loss is not finite."""
+        with self._devices.workers.reporting_lost_workers(), tf.device(self._devices.loop_device):
+            stats, *flat_state = self.compiled(*self.arguments(chunk, metric_state, stop, steps))
+        loss, rate, norm, weights_total = stats.numpy().tolist()
+        last_step = LastStep(loss, rate, norm, math.isfinite(weights_total) or self._weights_are_finite())
+        return tf.nest.pack_sequence_as(metric_state, flat_state), last_step
 
-    def arguments(self, block: Block, sums: Any, stop: int, steps: int) -> list[tf.Tensor]:
-        """Of `function`. Few and flat, because each tensor and each level of nesting adds to the cost of a call."""
+    def arguments(self, chunk: Chunk, metric_state: MetricState, stop: int, steps: int) -> list[tf.Tensor]:
+        """Returns the compiled function's arguments: few and flat, as each tensor and each nest slows a call."""
         limits = tf.convert_to_tensor(np.array([stop, steps], np.int64))
-        return [block.order, limits, *tf.nest.flatten((block.tensors, sums))]
+        return [chunk.order, limits, *tf.nest.flatten((chunk.rows, metric_state))]
 
-    def _call(self, arguments: list[tf.Tensor]) -> list[tf.Tensor]:
-        with self._devices.workers.watched(), self._devices.holding():
-            return self._run(*arguments)
+    def _run_steps(
+        self, step: StepFunction, burst_length: int, order: tf.Tensor, limits: tf.Tensor, *flat: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """The function that is compiled.
 
-    def _compile(self, block: Block) -> None:
-        """Compiles by running no steps. Only the compiler knows every op that it rejects."""
-        split, is_xla = self._split_step(), self.mode == "xla"
-        if self.mode == "eager":
-            self._run: Callable[..., Any] = functools.partial(self._steps, split or self._step, split)
-            return
-        arguments = self.arguments(block, self.zeros, 0, 1)
-        steps = functools.partial(self._steps, split or self.traced_step, split)
-        self.function = tf.function(steps, autograph=False, jit_compile=is_xla and not self._devices.is_replicated)
-        try:
-            with self._devices.holding():
-                self._run = self.traced = self.function.get_concrete_function(*arguments)
-            if is_xla and not self._devices.is_replicated:
-                self._run = shared(self.traced, self._devices.holder)
-            if split:
-                split.compile()
-            self._call(arguments)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError) as error:
-            if not is_xla:
-                raise
-            reason = f"XLA cannot compile this step ({_rejected_op(error)})"
-            if not self._may_leave_xla:
-                fix = "change the model for a TPU" if self._devices.is_tpu else "use mode auto or graph"
-                raise InputError(f"{reason}; {fix}.") from error
-            self.mode, self.reason = "graph", reason
-            self._compile(block)
+        Small steps are taken in bursts, with one gather of their rows before and one update of the built-in metrics
+        after. XLA hands such work to another thread, and waking that can take longer than a small model's step.
+        """
+        rows, metrics_before = tf.nest.pack_sequence_as((self._batch_specs, self.step.initial_metrics), flat)
+        stop, total_steps = tf.unstack(limits)
+        positions = np.arange(burst_length)
 
-    def _split_step(self) -> SplitStep | None:
-        if self._merges is None:
-            return None
-        return SplitStep(self._step, self._devices, self._step.method.accumulate, self._merges, self.mode)
+        def run_burst(done: tf.Tensor, result: StepResult) -> tuple[tf.Tensor, StepResult]:
+            # A step has the same position in its burst wherever calls begin, so even rounding does not depend on them.
+            begin = done % burst_length
+            first = done - begin
+            batches = rows.take(tf.gather(order, (first + positions) % order.shape[0]))
 
-    def _trace_step(self, may_fail: bool) -> Any:
-        whole, sums = tf.TensorSpec([], tf.int64), tf.nest.map_structure(tf.TensorSpec.from_tensor, self.zeros)
-        try:
-            traced = trace(self._step.__call__, self._batch_specs, sums, whole, whole, tf.TensorSpec([], tf.bool))
-        except Exception as error:
-            # Code that is being debugged may call .numpy() and so be impossible to trace.
-            if may_fail and not isinstance(error, InputError):
-                return None
-            raise
-        self._step.refuse_strays(traced.variables)
+            def run_step(
+                at: tf.Tensor, result: StepResult, unscored: list[tf.Tensor]
+            ) -> tuple[tf.Tensor, StepResult, list[tf.Tensor]]:
+                batch = tf.nest.map_structure(lambda part: part[at], batches)
+                clock = Clock(first + at, total_steps, tf.equal(first + at + 1, stop))
+                result, outputs = step(batch, result.metric_state, clock)
+                pairs = zip(unscored, outputs, strict=True)
+                return at + 1, result, [tf.tensor_scatter_nd_update(old, [[at]], [new]) for old, new in pairs]
+
+            unscored = [tf.zeros([burst_length, *like.shape], like.dtype) for like in self._unscored_outputs(step)]
+            if burst_length == 1:
+                end, result, unscored = run_step(tf.constant(0, tf.int64), result, unscored)
+            else:
+                end, result, unscored = _repeat(
+                    run_step, begin, tf.minimum(stop - first, burst_length), result, unscored
+                )
+            for outputs in unscored:
+                is_taken = (begin <= positions) & (positions < end)
+                metric_state = self.step.add_deferred_metrics(batches, outputs, is_taken, result.metric_state)
+                result = result._replace(metric_state=metric_state)
+            return first + end, result
+
+        counter, no_stats = self.step.state.counter, StepStats(*[tf.constant(0.0)] * 3)
+        done, (metric_state, stats) = _repeat(
+            run_burst, counter.read_value(), stop, StepResult(metrics_before, no_stats)
+        )
+        counter.assign(done)
+        if isinstance(step, ShardedStep):
+            metric_state = step.with_other_workers_counts(metrics_before, metric_state)
+        # If their sum is finite, all the weights are. Testing each of them would add a quarter to the compilation.
+        totals = [tf.reduce_sum(tf.cast(variable, tf.float32)) for variable in self.step.checked_variables().values()]
+        return [tf.stack([*stats, sum(totals, tf.constant(0.0))]), *tf.nest.flatten(metric_state)]
+
+    def _trace_step(self) -> ConcreteFunction:
+        clock = Clock(tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.bool))
+        traced = trace(self.step.__call__, self._batch_specs, specs_of(self.step.initial_metrics), clock)
+        self.step.refuse_unknown_variables(traced.variables)
         return traced
 
-    def _steps(
-        self, step: Callable[..., Any], split: SplitStep | None, order: tf.Tensor, limits: tf.Tensor, *flat: Any
-    ) -> list[Any]:
-        data, sums = tf.nest.pack_sequence_as((self._batch_specs, self.zeros), flat)
-        stop, steps = tf.unstack(limits)
+    def _compile(self, chunk: Chunk, backend: Backend) -> None:
+        # The graph of the step is reused, so that the user's Python does not run again.
+        step: StepFunction = self.traced_step if self.traced_step and backend.traces else self.step
+        loop_backend = backend
+        if self._merge_rules is not None:
+            loop_backend, shard_backend = self._backends.for_loop_and_shards(backend)
+            step = ShardedStep(self.step, self._devices, self._merge_rules, shard_backend)
+        tensors = tf.nest.flatten((self._batch_specs, self._unscored_outputs(step)))
+        step_bytes = sum(math.prod(tensor.shape) * tensor.dtype.size for tensor in tensors)
+        burst_length = next((length for length in _BURST_LENGTHS if length * step_bytes <= backend.max_burst_bytes), 1)
+        self.function = functools.partial(self._run_steps, step, burst_length)
+        with tf.device(self._devices.loop_device):
+            arguments = self.arguments(chunk, self.step.initial_metrics, 0, 1)
+            self.compiled = loop_backend.compile(self.function, *specs_of(arguments))
+        # A compiler shows what it rejects only when it is called, so the loop runs once, for no steps.
+        if isinstance(step, ShardedStep):
+            step.warm_up()
+        self(chunk, self.step.initial_metrics, 0, 1)
 
-        def advance(batch: Batch, sums: Any, done: tf.Tensor) -> tuple[Outcome, Any]:
-            return step(batch, sums, done, steps, tf.equal(done + 1, stop))
+    def _unscored_outputs(self, step: StepFunction) -> list[tf.Tensor]:
+        """Returns tensors shaped like those that each call of `step` leaves for `add_deferred_metrics`."""
+        return [] if isinstance(step, Step | ShardedStep) else step.structured_outputs[1]
 
-        waiting = [] if split or self.mode == "eager" else self.traced_step.structured_outputs[1]
-        bursts = Bursts(self._step, self._batch_specs, waiting, self.mode == "xla")
-        zero = tf.constant(0.0)
-        start = self._counter.read_value(), Outcome(sums, zero, zero, zero)
-        done, last = repeat(functools.partial(bursts.take, advance, data, order, stop), stop, start)
-        self._counter.assign(done)
-        ending = tf.stack([last.total_loss, last.learning_rate, last.gradient_norm, self._step.weights_total()])
-        return [ending, *tf.nest.flatten(split.close(sums, last.sums) if split else last.sums)]
+    def _weights_are_finite(self) -> bool:
+        """The model's non-trainable state may be infinite, as a running minimum is at first, but not NaN."""
+        return all(
+            tf.reduce_all(tf.math.is_finite(v) if v.trainable or name.startswith("optimizer/") else ~tf.math.is_nan(v))
+            for name, v in self.step.checked_variables().items()
+        )
 
 
-def _rejected_op(error: tf.errors.OpError) -> str:
-    named = re.search(r"No registered '(\w+)' OpKernel", error.message)
-    return named[1] if named else first_line(error)
+def _repeat(body: Callable[..., Tensors], start: tf.Tensor, end: tf.Tensor, *carried: Tensors) -> tf.Tensor:
+    """A `tf.while_loop` over `body(counter, result, ...)`, which also stops once the result's loss is not finite."""
+
+    def goes_on(counter: tf.Tensor, result: StepResult, *_: Tensors) -> tf.Tensor:
+        return (counter < end) & tf.math.is_finite(result.stats.total_loss)
+
+    return tf.while_loop(goes_on, body, (start, *carried), parallel_iterations=1)

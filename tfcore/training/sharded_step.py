@@ -1,161 +1,182 @@
-"""The one step, on a batch that is cut up between replicas or taken in parts."""
+"""The training step on a batch that is split: into a shard for each replica, and each shard into microbatches."""
 
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from ..backends.backend import Backend, Compiled
+from ..backends.choice import GRAPH
 from ..data.rows import Batch
 from ..distribute.devices import Devices
-from ..distribute.sharding import Share, cut, take
+from ..distribute.sharding import Shard, split_evenly, take_from_each
 from ..errors import InputError
-from ..graphs.tracing import nodes, trace
+from ..graphs.analysis import nodes
+from ..graphs.tracing import specs_of, trace
 from ..metrics.metric_state import add_on_device
-from .state_merging import Merge, addend, merged
-from .step import Outcome, Step
+from ..typing import MetricState, Tensors
+from .state_merging import MergeRule, addend, merged
+from .step import Clock, Gradients, Step, StepResult, StepStats
 
-# Sets the seeds of a step's parts far apart, in the 32 bits that XLA keeps.
+# Sets the seeds of a step's microbatches far apart, in the 32 bits that XLA keeps.
 _SEED_STRIDE, _SEEDS = 0x4F1BBCDD, 2**31
 _OWN_ALL_REDUCE = "The model merges values across replicas, which only the Trainer may do; drop that call."
 
 
-class SplitStep:
-    """Gradients, sums and the changes to the model's own state all merge by addition. `merges` has a rule for each
-    variable that the model assigns to.
+class Contribution(NamedTuple):
+    """What some of a batch's rows add to a step. Contributions merge by addition."""
 
-    With replicas, the work on either side of the all-reduce is compiled apart.
+    gradients: Gradients
+    total_loss: tf.Tensor
+    # To the model's non-trainable variables, by name.
+    state_changes: dict[str, tf.Tensor]
+    metric_state: MetricState
+
+
+class ShardedStep:
+    """Has the interface of `Step`. It calls `Step.gradients` on each microbatch, all-reduces, and calls `Step.update`.
+
+    Args:
+      merge_rules: one for each variable that the model assigns to.
+      backend: compiles the work on either side of the all-reduce.
     """
 
-    def __init__(self, step: Step, devices: Devices, parts: int, merges: dict[str, Merge], mode: str) -> None:
-        self._step, self._devices, self._parts, self._merges = step, devices, parts, merges
-        self._written = {name: step.variables[name] for name in merges}
-        self._mode, self._lanes = mode, step.state.lanes.size
-        self._trial: Callable[[], Any] = lambda: None
+    def __init__(self, step: Step, devices: Devices, merge_rules: dict[str, MergeRule], backend: Backend) -> None:
+        self._step, self._devices, self._merge_rules, self._backend = step, devices, merge_rules, backend
+        self._assigned = {name: step.variables[name] for name in merge_rules}
+        self._microbatches, self._sub_batches = step.config.accumulate, step.objective.sub_batches
+        self._last_traced: tuple[Compiled[Contribution], Tensors, str] | None = None
 
-    def __call__(
-        self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
-    ) -> tuple[Outcome, Any]:
-        rows, devices = batch.size // self._lanes, self._devices
-        shares = cut(rows, devices.replicas, alike=devices.is_tpu)
+    def __call__(self, batch: Batch, metric_state: MetricState, clock: Clock) -> tuple[StepResult, list[tf.Tensor]]:
+        batch_size, devices = self._step.objective.batch_size(batch), self._devices
+        shards = split_evenly(batch_size, devices.replicas, same_size=devices.is_tpu)
 
-        def share_of(replica: int) -> tuple[Any, ...]:
-            share = shares[replica]
-            return take(batch, self._lanes, share.places(rows)), tf.constant(np.array([replica, share.rows]))
+        def inputs_of(replica: int) -> tuple[Tensors, ...]:
+            rows = take_from_each(batch, self._sub_batches, shards[replica].indices(batch_size))
+            return rows, tf.constant(np.array([replica, shards[replica].rows]))
 
-        def on_replica(own: Batch, about: tf.Tensor) -> Any:
-            gather = self._apart(functools.partial(self._accumulate, rows), own, about, step, is_harmless=True)
-            *parts, own_sums = gather(own, about, step)
-            # Counts may be large histograms, and adding them in any order gives the same, so they wait for `close`.
-            counts, reals = ([s for s in tf.nest.flatten(own_sums) if s.dtype.is_floating == kind] for kind in (0, 1))
+        def on_replica(rows: Batch, replica_and_count: tf.Tensor) -> tuple[StepStats, list[tf.Tensor], list[tf.Tensor]]:
+            arguments = rows, replica_and_count, clock.step
+            accumulate = self._compile(functools.partial(self._accumulate, batch_size), *arguments)
+            if accumulate.traced and self._backend is not GRAPH:
+                self._last_traced = accumulate, specs_of(arguments), tf.identity(0.0).device
+            *for_update, sums = accumulate(*arguments)
+            # Counts may be large histograms, and add up the same in any order, so they skip each step's all-reduce.
+            counts = [part for part in tf.nest.flatten(sums) if not part.dtype.is_floating]
+            floats = [part for part in tf.nest.flatten(sums) if part.dtype.is_floating]
 
-            def update(totals: Any) -> Any:
-                arguments = (*totals[0], step, steps, is_reported)
-                return self._apart(self._update, *arguments)(*arguments), totals[1]
+            def update(totals: tuple[list[Tensors], list[tf.Tensor]]) -> tuple[StepStats, list[tf.Tensor]]:
+                return self._compile(self._update, *totals[0], clock)(*totals[0], clock), totals[1]
 
-            return *devices.update(self._step.state.counter, update, (parts, reals)), counts
+            return *devices.all_reduce_and_update(self._step.state.counter, update, (for_update, floats)), counts
 
-        results = devices.run(on_replica, share_of)
-        figures, reals = results[0][0], iter(results[0][1])
+        results = devices.run(on_replica, inputs_of)
+        stats, floats = results[0][0], iter(results[0][1])
         counts = (tf.add_n(each) for each in zip(*(result[2] for result in results), strict=True))
-        added = tf.nest.map_structure(lambda total: next(reals if total.dtype.is_floating else counts), sums)
-        return Outcome(add_on_device(sums, added), *figures), []
+        sums = tf.nest.map_structure(lambda total: next(floats if total.dtype.is_floating else counts), metric_state)
+        return StepResult(add_on_device(metric_state, sums), stats), []
 
-    def close(self, before: Any, after: Any) -> Any:
-        """The sums at the end of a call, with the counts that the other workers added during it."""
+    def with_other_workers_counts(self, before: MetricState, after: MetricState) -> MetricState:
+        """Returns the metric state at the end of a call, with the counts that the other workers added during it."""
         workers = self._devices.workers
         if workers.count == 1:
             return after
         return tf.nest.map_structure(
-            lambda old, new: new if new.dtype.is_floating or 0 in new.shape else old + workers.total(new - old),
+            lambda old, new: new if new.dtype.is_floating or 0 in new.shape else old + workers.all_sum(new - old),
             before,
             after,
         )
 
-    def compile(self) -> None:
-        """A loop of no steps never reaches the replicas' function, and a failure in a real step would be final."""
-        self._trial()
+    def warm_up(self) -> None:
+        """Runs one shard on zeros, which changes nothing, since a loop of no steps would not compile it."""
+        if self._last_traced:
+            accumulate, specs, device = self._last_traced
+            with tf.device(device):
+                accumulate(*tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs))
 
-    def _apart(self, function: Callable[..., Any], *arguments: Any, is_harmless: bool = False) -> Callable[..., Any]:
-        if self._mode == "eager":
-            return function
-        # One device compiles the whole loop, and a TPU the whole step.
-        is_compiled = self._mode == "xla" and self._devices.is_replicated and not self._devices.is_tpu
-        specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, arguments)
+    def _compile[Result](self, function: Callable[..., Result], *arguments: Tensors) -> Compiled[Result]:
         try:
-            traced = trace(function, *specs, compiled=is_compiled)
+            compiled = self._backend.compile(function, *specs_of(arguments))
         except RuntimeError as error:
             if "merge_call" not in str(error):
                 raise
             raise InputError(_OWN_ALL_REDUCE) from error
-        if any(node.op.startswith("Collective") for node in nodes(traced.graph.as_graph_def())):
+        ops = nodes(compiled.traced.graph.as_graph_def()) if compiled.traced else ()
+        if any(node.op.startswith("Collective") for node in ops):
             raise InputError(_OWN_ALL_REDUCE)
-        if is_harmless and is_compiled:
-            device = tf.identity(0.0).device
+        return compiled
 
-            def trial() -> None:
-                with tf.device(device):
-                    traced(*tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs))
+    def _accumulate(self, batch_size: int, shard: Batch, replica_and_count: tf.Tensor, step: tf.Tensor) -> Contribution:
+        """Adds up a shard's microbatches. Its rows past the count are padding."""
+        replica, real_rows = tf.unstack(replica_and_count)
 
-            self._trial = trial
-        return traced
-
-    def _accumulate(self, rows: int, share: Batch, about: tf.Tensor, step: tf.Tensor) -> Any:
-        """It changes no variable. `about` is the replica's number and how many of its rows count."""
-        replica, counted_rows = tf.unstack(about)
-
-        def part_at(size: int, start: tf.Tensor, index: tf.Tensor) -> Any:
-            places, number = start + np.arange(size), replica * self._parts + index
-            part = take(share, self._lanes, places) if self._parts > 1 else share
-            return self._measure(part, places < counted_rows, rows, step, number)
+        def microbatch(size: int, start: tf.Tensor, index: tf.Tensor) -> Contribution:
+            indices, number = start + np.arange(size), replica * self._microbatches + index
+            rows = take_from_each(shard, self._sub_batches, indices) if self._microbatches > 1 else shard
+            return self._contribution(rows, indices < real_rows, batch_size, step, number)
 
         total = None
-        parts = [part for part in cut(share.size // self._lanes, self._parts) if part.rows]
-        for size, group in itertools.groupby(enumerate(parts), lambda pair: pair[1].rows):
-            total = _added_up(functools.partial(part_at, size), list(group), total)
+        splits = [each for each in split_evenly(shard.size // self._sub_batches, self._microbatches) if each.rows]
+        for size, same_size in itertools.groupby(enumerate(splits), lambda pair: pair[1].rows):
+            total = _add_up(functools.partial(microbatch, size), list(same_size), total)
+        assert total is not None
         return total
 
-    def _measure(self, part: Batch, counted: tf.Tensor, rows: int, step: tf.Tensor, number: tf.Tensor) -> Any:
-        before = {name: variable.read_value() for name, variable in self._written.items()}
+    def _contribution(
+        self, rows: Batch, mask: tf.Tensor, batch_size: int, step: tf.Tensor, number: tf.Tensor
+    ) -> Contribution:
+        """Runs microbatch `number` of the step, and undoes what the model assigned."""
+        before = {name: variable.read_value() for name, variable in self._assigned.items()}
         seed = tf.bitwise.bitwise_xor(step, number * _SEED_STRIDE % _SEEDS)
-        in_all_lanes = tf.tile(counted, [self._lanes])
-        gradients, total_loss, outputs = self._step.measure(part, seed, rows, in_all_lanes)
-        sums = self._step.sums(part, outputs, total_loss, in_all_lanes)
-        share, changes = tf.reduce_sum(tf.cast(counted, tf.float32)) / rows, {}
-        for name, variable in self._written.items():
-            old, new = self._as_addend(before[name]), self._as_addend(variable.read_value())
-            changes[name] = addend(self._merges[name], old, new, number, self._devices.replicas * self._parts, share)
+        full_mask = tf.tile(mask, [self._sub_batches])
+        gradients, total_loss, outputs = self._step.gradients(rows, seed, batch_size, full_mask)
+        sums = self._step.objective.metric_state(rows, outputs, total_loss, full_mask)
+        fraction, count = (
+            tf.reduce_sum(tf.cast(mask, tf.float32)) / batch_size,
+            self._devices.replicas * self._microbatches,
+        )
+        changes = {}
+        for name, variable in self._assigned.items():
+            old, new = self._summable(before[name]), self._summable(variable.read_value())
+            changes[name] = addend(self._merge_rules[name], old, new, number, count, fraction)
             variable.assign(before[name], read_value=False)
-        return gradients, total_loss, changes, add_on_device(self._step.zeros, sums)
+        return Contribution(gradients, total_loss, changes, add_on_device(self._step.initial_metrics, sums))
 
-    def _update(self, gradients: Any, total_loss: tf.Tensor, changes: dict[str, tf.Tensor], *when: tf.Tensor) -> Any:
-        for name, variable in self._written.items():
-            new = merged(self._merges[name], self._as_addend(variable.read_value()), changes[name])
+    def _update(
+        self, gradients: Gradients, total_loss: tf.Tensor, state_changes: dict[str, tf.Tensor], clock: Clock
+    ) -> StepStats:
+        for name, variable in self._assigned.items():
+            new = merged(self._merge_rules[name], self._summable(variable.read_value()), state_changes[name])
             variable.assign(tf.cast(new, variable.dtype), read_value=False)
-        return self._step.update(gradients, total_loss, *when)
+        return self._step.update(gradients, total_loss, clock)
 
-    def _as_addend(self, value: tf.Tensor) -> tf.Tensor:
+    def _summable(self, value: tf.Tensor) -> tf.Tensor:
         # A TPU's all-reduce has no int64, and a GPU's no int32.
         return value if value.dtype.is_floating else tf.cast(value, tf.int32 if self._devices.is_tpu else tf.int64)
 
 
-def _added_up(part_at: Callable[..., Any], parts: list[tuple[int, Share]], total: Any) -> Any:
-    """Adds like parts to `total`, in a loop, so that only one of them is in memory at a time."""
+def _add_up(
+    microbatch: Callable[[tf.Tensor, tf.Tensor], Contribution],
+    numbered: list[tuple[int, Shard]],
+    total: Contribution | None,
+) -> Contribution | None:
+    """Adds microbatches of one size to `total`, in a loop, so that only one of them is in memory at a time."""
 
-    def add(total: Any, more: Any) -> Any:
+    def add(total: Contribution | None, more: Contribution) -> Contribution:
         return more if total is None else tf.nest.map_structure(tf.add, total, more)
 
-    if (len(parts) == 1 and total is None) or tf.executing_eagerly():
-        results = (part_at(*tf.unstack(np.array([part.start, index]))) for index, part in parts)
+    if (len(numbered) == 1 and total is None) or tf.executing_eagerly():
+        results = (microbatch(*tf.unstack(np.array([each.start, index]))) for index, each in numbered)
         return functools.reduce(add, results, total)
-    (first, (start, size, _)), whole = parts[0], tf.TensorSpec([], tf.int64)
-    traced = trace(part_at, whole, whole)
+    (first, (start, size, _)), index = numbered[0], tf.TensorSpec([], tf.int64)
+    traced = trace(microbatch, index, index)
     if total is None:
         total = tf.nest.map_structure(lambda result: tf.zeros(result.shape, result.dtype), traced.structured_outputs)
     return tf.while_loop(
-        lambda at, _: at < len(parts),
+        lambda at, _: at < len(numbered),
         lambda at, total: (at + 1, add(total, traced(start + at * size, first + at))),
         (tf.constant(0, tf.int64), total),
         parallel_iterations=1,

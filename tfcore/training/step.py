@@ -1,8 +1,8 @@
-"""The one training step."""
+"""One training step: gradients, metrics and the update. Every back end, device and kind of data runs this code."""
 
 import functools
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -10,134 +10,160 @@ from ..data.rows import Batch
 from ..errors import InputError
 from ..graphs.precision import in_bfloat16
 from ..metrics.metric_state import add_on_device
-from ..modules.variables import copies
-from ..optimizers import Optimizer
+from ..modules.variables import replica_copies
+from ..optimizers import Optimizer, global_norm
+from ..typing import MetricState, Precision, Reduction, Tensors
 from .objective import Objective
-from .state import State
+from .state import TrainState
+
+# By the variables' names in a checkpoint.
+type Gradients = dict[str, tf.Tensor]
 
 
-class Outcome(NamedTuple):
-    """The running sums, and the figures of the latest step."""
+class StepConfig(NamedTuple):
+    """The Trainer's arguments that say how a step is taken."""
 
-    sums: Any
+    optimizer: Optimizer
+    reduction: Reduction
+    precision: Precision
+    accumulate: int
+
+
+class Clock(NamedTuple):
+    """Where a step is in the run, as scalar tensors."""
+
+    step: tf.Tensor  # The number of steps before this one.
+    total_steps: tf.Tensor
+    is_last_of_call: tf.Tensor
+
+
+class StepStats(NamedTuple):
+    """The float32 scalars of one step. The loop ends if `total_loss` is not finite."""
+
     total_loss: tf.Tensor
     learning_rate: tf.Tensor
     gradient_norm: tf.Tensor
 
 
-class Method(NamedTuple):
-    """How a Trainer's steps are taken."""
+class StepResult(NamedTuple):
+    """What a step hands to the next."""
 
-    optimizer: Optimizer
-    reduction: str
-    precision: str
-    accumulate: int
+    metric_state: MetricState
+    stats: StepStats
 
 
 class Step:
-    """`measure` and then `update`. `zeros` are the sums of no rows."""
+    """Trains on one batch.
 
-    def __init__(self, objective: Objective, method: Method, state: State, zeros: Any) -> None:
-        self._objective, self.method, self.state, self.zeros = objective, method, state, zeros
+    Attributes:
+      initial_metrics: the metric state before any batch.
+      variables: all that the step may change, by their names in a checkpoint.
+    """
+
+    def __init__(
+        self, objective: Objective, config: StepConfig, state: TrainState, initial_metrics: MetricState
+    ) -> None:
+        self.objective, self.config, self.state, self.initial_metrics = objective, config, state, initial_metrics
         self.variables = state.variables()
-        self._trained = {f"model/{name}": own for name, own in objective.trained_variables().items()}
-        self._trainable = {name: own.variable for name, own in self._trained.items()}
+        self._trainable = {f"model/{name}": each for name, each in objective.trainable_variables().items()}
         if not self._trainable:
             raise InputError("The model has no trainable variables; keep each tf.Variable in an attribute of it.")
-        self._waiting = [name for name, metric in objective.metrics.items() if metric.is_built_in]
+        self._built_in_metrics = [name for name, metric in objective.metrics.items() if metric.is_built_in]
 
-    def __call__(
-        self, batch: Batch, sums: Any, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
-    ) -> tuple[Outcome, Any]:
-        """Where traced, it leaves the metrics that can wait to `count`, and if there are any returns the outputs."""
-        # Weights are floats, whose rounding must not depend on where a call cuts a burst.
-        waiting = [] if tf.executing_eagerly() or batch.is_weighted else self._waiting
-        gradients, total_loss, outputs = self.measure(batch, step, batch.size // self.state.lanes.size)
-        sums = _with_added(sums, self.sums(batch, outputs, total_loss, without=waiting))
-        figures = self.update(gradients, total_loss, step, steps, is_reported)
+    def __call__(self, batch: Batch, metric_state: MetricState, clock: Clock) -> tuple[StepResult, list[tf.Tensor]]:
+        """Takes the step. Returns its result, and its outputs if `add_deferred_metrics` is yet to see them.
+
+        Built-in metrics cost less on several small batches at once, so a traced step defers them. It does not with
+        example weights, whose float sums would round differently wherever a call happened to end.
+        """
+        deferred = [] if tf.executing_eagerly() or batch.is_weighted else self._built_in_metrics
+        gradients, total_loss, outputs = self.gradients(batch, clock.step, self.objective.batch_size(batch))
+        batch_metrics = self.objective.metric_state(batch, outputs, total_loss, skipped=deferred)
+        metric_state = add_on_device(metric_state, batch_metrics)
+        stats = self.update(gradients, total_loss, clock)
         # After an op such as boolean_mask, the graph no longer knows how many rows there are.
-        left = [tf.ensure_shape(outputs, [batch.size, *outputs.shape[1:]])] if waiting else []
-        return Outcome(sums, *figures), left
+        unscored = [tf.ensure_shape(t, [batch.size, *t.shape[1:]]) for t in tf.nest.flatten(outputs) if deferred]
+        return StepResult(metric_state, stats), unscored
 
-    def count(self, batches: Batch, outputs: tf.Tensor, is_taken: tf.Tensor, sums: Any) -> Any:
-        """Adds what the steps that were taken have left. The other arguments have an axis of steps in front."""
+    def gradients(
+        self, batch: Batch, seed: tf.Tensor, batch_size: int, mask: tf.Tensor | None = None
+    ) -> tuple[Gradients, tf.Tensor, Tensors]:
+        """Returns the gradients, the summed loss and the model's outputs.
 
-        def as_one_batch(tensor: tf.Tensor) -> tf.Tensor:
-            by_lane = tf.reshape(tensor, [tensor.shape[0], self.state.lanes.size, -1])
-            return tf.reshape(tf.transpose(by_lane, [1, 0, 2]), [-1, *tensor.shape[2:]])
+        Args:
+          batch: a step's whole batch, or a shard of it.
+          seed: the second half of the model's seed. For a whole batch it is the step's number.
+          batch_size: of the whole batch, so that the gradients of its shards add up to its own.
+          mask: bool `[rows]`, false for a shard's padding.
+        """
+        compute = functools.partial(self._gradients, batch, seed, batch_size, mask)
+        return in_bfloat16(compute) if self.config.precision == "bfloat16" else compute()
 
-        counted = tf.broadcast_to(is_taken[:, None], outputs.shape[:2])
-        batch, outputs, counted = tf.nest.map_structure(as_one_batch, (batches, outputs, counted))
-        others = [name for name in sums if name not in self._waiting]
-        own = self.sums(batch, outputs, sums["loss"][0], counted, others)
-        return _with_added(sums, {name: own[name] for name in self._waiting})
-
-    def sums(
-        self, batch: Batch, outputs: Any, total_loss: tf.Tensor, counted: Any = None, without: Collection[str] = ()
-    ) -> Any:
-        with tf.name_scope("metrics"):
-            return self._objective.sums(batch, outputs, total_loss, counted, without)
-
-    def measure(self, batch: Batch, seed: tf.Tensor, rows: int, counted: tf.Tensor | None = None) -> tuple[Any, ...]:
-        """The gradients, the total loss and the outputs of `batch`, which is all or some of a step's `rows`."""
-        measure = functools.partial(self._measure, batch, seed, rows, counted)
-        return in_bfloat16(measure) if self.method.precision == "bfloat16" else measure()
-
-    def _measure(self, batch: Batch, seed: tf.Tensor, rows: int, counted: tf.Tensor | None) -> tuple[Any, ...]:
+    def _gradients(
+        self, batch: Batch, seed: tf.Tensor, batch_size: int, mask: tf.Tensor | None
+    ) -> tuple[Gradients, tf.Tensor, Tensors]:
         with tf.GradientTape() as tape:
-            outputs = self._objective.outputs(batch.inputs, True, seed)
-            total_loss = self._objective.total_loss(batch, outputs, counted, True)
-            # Dividing by the batch's own weights would cancel a rare heavy row's weight.
-            loss = total_loss / rows if self.method.reduction == "mean" else total_loss
-            penalties = [own.regularizer(own.variable) for own in self._trained.values() if own.regularizer]
+            outputs = self.objective.outputs(batch.inputs, training=True, step=seed)
+            total_loss = self.objective.total_loss(batch, outputs, mask, training=True)
+            # Not by the sum of the batch's weights, which would cancel the weight of a rare heavy row.
+            loss = total_loss / batch_size if self.config.reduction == "mean" else total_loss
+            penalties = [each.regularizer(each.variable) for each in self._trainable.values() if each.regularizer]
             if penalties:
-                share = 1.0 if counted is None else tf.reduce_sum(tf.cast(counted, tf.float32)) / rows
-                loss += share * sum(tf.cast(penalty, tf.float32) for penalty in penalties)
-        return self._gradients(tape, loss), total_loss, outputs
+                fraction = 1.0 if mask is None else tf.reduce_sum(tf.cast(mask, tf.float32)) / batch_size
+                loss += fraction * sum(tf.cast(penalty, tf.float32) for penalty in penalties)
+        found = tape.gradient(loss, {name: each.variable for name, each in self._trainable.items()})
+        # A variable that no gradient reaches is frozen, so it is left out and does not decay.
+        gradients = {name: tf.convert_to_tensor(gradient) for name, gradient in found.items() if gradient is not None}
+        if not gradients:
+            raise InputError("No gradient reaches the model's variables; use differentiable ops up to the loss.")
+        return gradients, total_loss, outputs
 
-    def update(
-        self, by_name: dict[str, Any], total_loss: tf.Tensor, step: tf.Tensor, steps: tf.Tensor, is_reported: tf.Tensor
-    ) -> tuple[tf.Tensor, ...]:
-        lanes, names = self.state.lanes, [name for name in self._trainable if name in by_name]
-        variables, gradients = [self._trainable[name] for name in names], [by_name[name] for name in names]
+    def update(self, gradients: Gradients, total_loss: tf.Tensor, clock: Clock) -> StepStats:
+        """Applies the optimizer, and then each variable's constraint."""
+        trained = {name: each for name, each in self._trainable.items() if name in gradients}
         with tf.name_scope("optimizer"):
-            total_loss = lanes.admit(total_loss, step)
-            slots = [self.state.slots(variable) for variable in variables]
-            rate = self.method.optimizer.apply(variables, gradients, slots, step, steps, lanes)
-            for variable, constraint, _ in map(self._trained.__getitem__, names):
+            variables = [each.variable for each in trained.values()]
+            stats = self._apply_optimizer([gradients[name] for name in trained], variables, total_loss, clock)
+            for variable, constraint, _ in trained.values():
                 if constraint:
                     variable.assign(constraint(variable.read_value()), read_value=False)
-            return total_loss, *lanes.reported(rate, variables, gradients, is_reported)
+        return stats
 
-    def weights_total(self) -> tf.Tensor:
-        """If this is finite, all the weights are. Asking that of each one would add a quarter to the compilation."""
-        watched = self.state.lanes.watched(self.variables).values()
-        return sum((tf.reduce_sum(tf.cast(variable, tf.float32)) for variable in watched), tf.constant(0.0))
+    def _apply_optimizer(
+        self, gradients: list[tf.Tensor], variables: list[tf.Variable], total_loss: tf.Tensor, clock: Clock
+    ) -> StepStats:
+        step, steps = tf.cast(clock.step, tf.float32), tf.cast(clock.total_steps, tf.float32)
+        slots = [self.state.slots(variable) for variable in variables]
+        rate = self.config.optimizer.apply(gradients, variables, slots, step, steps)
+        # The norm takes a sixth of an MLP's step, so only a step that may be reported computes it.
+        norm = tf.cond(clock.is_last_of_call, lambda: global_norm(gradients), lambda: tf.constant(0.0))
+        return StepStats(total_loss, rate, norm)
 
-    def weights_are_finite(self) -> bool:
-        """The model's untrained state may be infinite, as a running minimum is at first, but not NaN."""
-        return all(
-            tf.reduce_all(tf.math.is_finite(v) if v.trainable or name.startswith("optimizer/") else ~tf.math.is_nan(v))
-            for name, v in self.state.lanes.watched(self.variables).items()
+    def add_deferred_metrics(
+        self, batches: Batch, outputs: tf.Tensor, is_taken: tf.Tensor, metric_state: MetricState
+    ) -> MetricState:
+        """Adds the built-in metrics of several steps.
+
+        `batches` and `outputs` are `[steps, rows, ...]`, and the bool `is_taken` says which of those steps ran.
+        """
+        mask = tf.broadcast_to(is_taken[:, None], outputs.shape[:2])
+        batch, outputs, mask = tf.nest.map_structure(self.objective.join_batches, (batches, outputs, mask))
+        others = [name for name in metric_state if name not in self._built_in_metrics]
+        added = self.objective.metric_state(
+            batch, outputs, tf.nest.flatten(metric_state["loss"])[0], mask, skipped=others
         )
+        return add_on_device(metric_state, {name: added[name] for name in self._built_in_metrics})
 
-    def refuse_strays(self, used: Iterable[tf.Variable]) -> None:
-        known = {id(copy) for variable in self.variables.values() for copy in (variable, *copies(variable))}
+    def checked_variables(self) -> dict[str, tf.Variable]:
+        """Returns the variables in which a value that is not finite ends the run."""
+        return {name: variable for name, variable in self.variables.items() if variable.dtype.is_floating}
+
+    def refuse_unknown_variables(self, used: Iterable[tf.Variable]) -> None:
+        """Raises an `InputError` if the traced step uses a variable that no checkpoint would hold."""
+        known = {id(copy) for variable in self.variables.values() for copy in (variable, *replica_copies(variable))}
         for variable in used:
             if id(variable) not in known:
                 raise InputError(
                     f"Training uses the variable {variable.name} {variable.shape}, which the model does not hold, so "
                     "it would be neither trained nor saved; keep it in an attribute, list or dict of the tf.Module."
                 )
-
-    def _gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> dict[str, tf.Tensor]:
-        """A variable that no gradient reaches is frozen, so it is left out and does not decay."""
-        gradients = tape.gradient(loss, self._trainable)
-        reached = {name: tf.convert_to_tensor(gradient) for name, gradient in gradients.items() if gradient is not None}
-        if not reached:
-            raise InputError("No gradient reaches the model's variables; use differentiable ops up to the loss.")
-        return reached
-
-
-def _with_added(sums: dict[str, Any], some: dict[str, Any]) -> dict[str, Any]:
-    return sums | add_on_device({name: sums[name] for name in some}, some)

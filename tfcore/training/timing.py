@@ -3,19 +3,20 @@
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from ..data.dataset_reader import Stream
+from ..data.dataset_reader import is_dataset
 from ..data.rows import Rows
 from ..data.steps import default_interval
 from ..errors import require_whole
-from .trainer import Trainer
+from .trainer import Data, Trainer
 
 _TRIAL_STEPS = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
+    """The speed of training at one batch size."""
+
     batch_size: int
     steps: int
     steps_per_second: float
@@ -25,16 +26,22 @@ class Timing:
 
 
 def bench(
-    make_trainer: Callable[[], Trainer], data: Any, batch_sizes: Sequence[int], steps: int | None = None
+    make_trainer: Callable[[], Trainer], data: Data, batch_sizes: Sequence[int], steps: int | None = None
 ) -> list[Timing]:
-    """Trains a fresh Trainer at each batch size, for `steps` steps or about two seconds, reading every report."""
-    rows = data if Stream.takes(data) else Rows.of(data)
+    """Times training at each batch size, with every report read.
+
+    Args:
+      make_trainer: returns a fresh Trainer.
+      data: as for `Trainer.train`.
+      steps: how many to time. The default takes about two seconds.
+    """
+    rows = data if is_dataset(data) else Rows.of(data)
     if steps is not None:
         require_whole("steps", steps)
     return [_time(make_trainer(), rows, batch_size, steps) for batch_size in batch_sizes]
 
 
-def _time(trainer: Trainer, rows: Any, batch_size: int, steps: int | None) -> Timing:
+def _time(trainer: Trainer, rows: Data, batch_size: int, steps: int | None) -> Timing:
     def seconds_for(steps: int) -> float:
         every = default_interval(steps)
         reports = trainer.train(rows, batch_size=batch_size, steps=trainer.step + steps, every=every)
@@ -42,7 +49,7 @@ def _time(trainer: Trainer, rows: Any, batch_size: int, steps: int | None) -> Ti
         for scores in reports:
             dict(scores)
         # The slowest worker's, so that all of them go on to time the same number of steps.
-        return max(trainer.devices.workers.gathered(time.perf_counter_ns() - started)) / 1e9
+        return max(trainer.devices.workers.all_gather(time.perf_counter_ns() - started)) / 1e9
 
     seconds_for(1)  # A plain graph is optimized, and its memory allocated, in its first step.
     compile_seconds = trainer.compile_seconds

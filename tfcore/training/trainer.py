@@ -1,4 +1,4 @@
-"""The Trainer: a model, a loss and an optimizer behind one compiled loop."""
+"""The Trainer: the public entry to training, and the outer loop that calls the compiled one."""
 
 import contextlib
 import itertools
@@ -7,41 +7,67 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tqdm
 
-from ..data.array_source import Block, RowsFeed
-from ..data.dataset_reader import Stream
-from ..data.dataset_source import StreamFeed, stream_state
-from ..data.rows import Rows
-from ..data.sampler import Order
+from ..backends.choice import BackendChoice
+from ..data.array_source import ArraySource
+from ..data.chunks import BatchSource, Chunk
+from ..data.dataset_reader import DatasetLike, DatasetReader, is_dataset, reporting_batch
+from ..data.dataset_source import DatasetSource, dataset_position
+from ..data.rows import ArraysLike, LabelledArrays, Rows
+from ..data.sampler import BatchSampler, Sampler
 from ..data.steps import default_interval, next_multiple
 from ..distribute.devices import Devices
 from ..errors import Diverged, InputError, require_choice, require_range, require_whole
-from ..graphs import fingerprint
-from ..graphs.precision import PRECISIONS
+from ..graphs.fingerprint import moments
 from ..losses import Loss, cross_entropy
 from ..metrics.metric import Metric
 from ..metrics.scores import Scores
-from ..modules.variables import named_variables, seeded, unmirrored
+from ..modules.variables import ModelSource, build_model, named_variables
 from ..optimizers import Optimizer
-from .checkpointer import Keeper, Plan
-from .checks.checker import Programs
-from .checks.divergence import other_cause
-from .checks.user_graph import ROWS
-from .evaluation import Evaluation
-from .lanes import Lanes
-from .loop import Ending, Loop
-from .objective import Objective, misfit
+from ..tf_internals import local_variables
+from ..typing import (
+    EncodeFunction,
+    JsonObject,
+    MetricState,
+    MetricValues,
+    Mode,
+    NamedArrays,
+    PerExampleFunction,
+    Precision,
+    Predictions,
+    Reduction,
+    Tensors,
+)
+from .checkpointer import Checkpointer
+from .checks.checker import CodeChecker
+from .checks.divergence import explain_divergence
+from .checks.user_graph import PROBE_ROWS
+from .evaluation import Evaluator
+from .loop import LastStep, Loop
+from .objective import Objective, reporting_bad_rows
 from .progress import Progress
-from .state import State
-from .step import Method
+from .state import TrainState
+from .step import Step, StepConfig
+
+type Data = LabelledArrays | Rows | DatasetLike
 
 # Arguments that are read once. Assigning to an attribute of such a name would do nothing.
 _FIXED = {"model", "loss", "metrics", "encode", "reduction", "seed", "mode", "strategy", "precision", "accumulate"}
+_MAX_BATCH_SHAPES = 64
+
+
+class _Plan(NamedTuple):
+    """The arguments of one call of `train`, and the checkpointer at that time."""
+
+    source: BatchSource
+    steps: int
+    intervals: list[int]
+    checkpointer: Checkpointer | None
 
 
 class Trainer:
@@ -49,108 +75,73 @@ class Trainer:
 
     Args:
       model: a class or function that builds the module, which then happens under `seed`; or a module. Its `__call__`
-        takes a batch of inputs, and gets `training` (a bool) and `seed` (for stateless random ops) if it names them.
+        maps a batch of inputs to outputs `[batch, ...]`, and gets `training` (a bool) and `seed` (int64 `[2]`, for
+        stateless random ops) if it names them.
       optimizer: from `sgd`, `momentum` or `adam`.
-      loss: `(labels, outputs)` to one value per example. The default is cross-entropy on logits.
+      loss: from `(labels, outputs)` to one value per example, `[batch]`. The default is cross-entropy on logits.
       metrics: by name, each a `Metric` or a per-example function to average. A cross-entropy has accuracy and AUC.
       encode: TensorFlow ops that turn a batch of stored inputs, such as uint8 pixels, into what the model takes. Like
         the model, it gets `training` and `seed` if it names them.
       reduction: whether the gradient is of the batch's "mean" loss or its "sum".
       seed: decides the initial weights, the order of the rows and the model's random draws.
-      mode: "xla", "graph", "eager" (to debug), or "auto" to choose from the model's ops and the device.
-      strategy: any `tf.distribute` strategy that trains in step. The default is that of the enclosing scope.
+      mode: the back end: "xla", "graph", "eager" (to debug), or "auto" to choose from the model's ops and the device.
+      strategy: any synchronous `tf.distribute` strategy. The default is that of the enclosing scope.
       precision: "bfloat16" computes training's matrix products and convolutions in that type.
-      accumulate: each replica takes its share of a batch in this many parts, to need less memory.
+      accumulate: each replica takes its shard of a batch in this many microbatches, to need less memory.
+
+    Attributes:
+      model: the module.
+      mode_reason: why mode "auto" passed over XLA, if it did.
+      compile_seconds: the time spent checking, tracing and compiling for `train`.
+      checkpointer: the `Run` that this trainer is in, if any.
     """
 
-    _OBJECTIVE, _EVALUATION, _SCORES = Objective, Evaluation, Scores
+    _objective_type, _evaluator_type, _scores_type = Objective, Evaluator, Scores
 
     def __init__(
         self,
-        model: tf.Module | Callable[[], tf.Module],
+        model: ModelSource,
         optimizer: Optimizer,
         *,
-        loss: Callable[[Any, Any], tf.Tensor] | None = None,
-        metrics: Mapping[str, Metric | Callable[[Any, Any], tf.Tensor]] | None = None,
-        encode: Callable[[Any], Any] | None = None,
-        reduction: str = "mean",
+        loss: PerExampleFunction | None = None,
+        metrics: Mapping[str, Metric | PerExampleFunction] | None = None,
+        encode: EncodeFunction | None = None,
+        reduction: Reduction = "mean",
         seed: int = 0,
-        mode: str = "auto",
+        mode: Mode = "auto",
         strategy: tf.distribute.Strategy | None = None,
-        precision: str = "float32",
+        precision: Precision = "float32",
         accumulate: int = 1,
     ) -> None:
         require_choice("reduction", reduction, ("mean", "sum"))
-        require_choice("mode", mode, ("auto", "xla", "graph", "eager"))
-        require_choice("precision", precision, PRECISIONS)
-        require_whole("accumulate", accumulate)
-        require_whole("seed", seed, least=0)
+        require_choice("precision", precision, ("float32", "bfloat16"))
+        accumulate, seed = require_whole("accumulate", accumulate), require_whole("seed", seed, least=0)
         require_range("seed", seed, below=2**31)
         _require_optimizer(optimizer)
-        self._optimizer, self.seed = optimizer, int(seed)
-        self._source, self._method = model, Method(optimizer, reduction, precision, int(accumulate))
+        self._model_source, self.seed = model, seed
+        self._config = StepConfig(optimizer, reduction, precision, accumulate)
         self.devices = Devices(strategy)
-        if mode == "eager" and precision != "float32":
-            raise InputError("bfloat16 needs a traced step; debug in float32, or use another mode.")
-        if mode in ("eager", "graph") and self.devices.is_tpu:
-            raise InputError(f"A TPU runs only what XLA compiles; use mode auto, not {mode}.")
+        self._backends = BackendChoice(mode, precision, self.devices)
         with self.devices.scope():
             self.model = self._build_model()
-            self._lanes = self._make_lanes()
-        self.initial_moments = _moments(self.model)
+        self.initial_moments = moments(named_variables(self.model).values())
         loss = cross_entropy() if loss is None else loss if isinstance(loss, Loss) else Loss(loss)
-        self._objective = self._OBJECTIVE(self.model, encode, loss, metrics, self.seed)
-        self._state, self._progress = State(self.model, optimizer.slots, self._lanes, self.devices), Progress()
-        self._programs = Programs(self._objective, self._method, self._state, self.devices, mode, self._EVALUATION)
-        # The dataset in use, or the stored place in one, for the `train` call that reaches that step.
-        self._stream_feed: StreamFeed | None = None
-        self._stored_place: dict[str, np.ndarray] = {}
-        self.chosen_mode, self._mode, self.mode_reason = mode, mode, ""
-        # The step at which the optimizer's slots were new, and the weights at step 0.
-        self._slots_since, self._initial_weights = 0, dict[str, np.ndarray]()
+        self._objective = self._objective_type(self.model, encode, loss, metrics, self.seed)
+        self._state, self._progress = TrainState(self.model, optimizer.slots, self.devices), Progress()
+        self._checker = CodeChecker(self._objective, optimizer.schedule, self._state, self.devices, self._backends)
+        self._drop_compiled()
+        # The dataset in use; or the position in one that a checkpoint held, until `train` is called.
+        self._dataset: DatasetSource | None = None
+        self._restored_position: NamedArrays = {}
+        self._initial_weights: NamedArrays = {}
+        self.requested_mode, self._mode, self.mode_reason = mode, mode, ""
         self.compile_seconds = 0.0
         self.diverged: Diverged | None = None
-        self.keeper: Keeper | None = None
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        is_built = hasattr(self, "keeper")
-        if is_built and name in _FIXED and (name in vars(self) or type(self).__module__.startswith("tfcore.")):
-            raise AttributeError(f"A Trainer's {name} is fixed; make a new Trainer, which may take trainer.model.")
-        if is_built and name == "learning_rate" and type(self).__module__.startswith("tfcore."):
-            raise AttributeError("The rate is the optimizer's; assign trainer.optimizer, or give it a schedule.")
-        super().__setattr__(name, value)
-
-    @property
-    def optimizer(self) -> Optimizer:
-        """Assigning another takes effect at the next step. One of the same kind keeps its state, such as momentum."""
-        return self._optimizer
-
-    @optimizer.setter
-    def optimizer(self, optimizer: Optimizer) -> None:
-        _require_optimizer(optimizer)
-        if self.keeper:
-            raise InputError("The optimizer cannot change inside a Run; change it between two, or use a schedule.")
-        self._optimizer = optimizer
-        self._start_slots(self.step if self._state.use_slots(optimizer.slots) else self._slots_since)
-
-    @property
-    def mode(self) -> str:
-        """How the loop runs: "xla", "graph" or "eager". Until `train` is called, it is the `chosen_mode`."""
-        return self._mode
-
-    @property
-    def step(self) -> int:
-        """How many updates the weights have had."""
-        return int(self._state.counter.value().numpy())
-
-    @property
-    def steps_per_second(self) -> float:
-        """Over all steps so far, without compilation or the time spent in the caller's loop body."""
-        return self.step / self._progress.seconds if self._progress.seconds else math.nan
+        self.checkpointer: Checkpointer | None = None
 
     def train(
         self,
-        data: Any,
+        data: Data,
         *,
         batch_size: int | None = None,
         steps: int | None = None,
@@ -158,223 +149,319 @@ class Trainer:
         every: int | Sequence[int] | None = None,
         progress_bar: bool = False,
     ) -> Iterator[Scores]:
-        """Checks and compiles, then returns an iterator that trains until `self.step` reaches `steps`.
+        """Checks the data and compiles the loop, then returns an iterator that trains as you iterate over it.
 
-        It yields the scores of the batches since the last yield: at each multiple of `every` (or of any of several
-        intervals) and at the end. `data` is `(inputs, labels)`, `(inputs, labels, weights)` or `Rows`; or a
-        `tf.data.Dataset` of such tuples, or a function from the number of an epoch to one.
+        Args:
+          data: `(inputs, labels)`, `(inputs, labels, weights)` or `Rows`; or a `tf.data.Dataset` of such tuples, or a
+            function from the number of an epoch to one.
+          batch_size: the rows in a step, over all devices. A dataset that is batched already needs none.
+          steps, epochs: one of the two, as the total to reach. A trainer at step 100 takes 200 more for `steps=300`.
+          every: the steps between yields, or several such intervals. The default gives at most 100 yields.
+          progress_bar: shows one, if stderr is a terminal.
+
+        Returns:
+          An iterator of the scores of the batches since its last yield. It also yields after the last step.
+
+        Raises:
+          InputError: the data, the model or an argument cannot be used.
+          Diverged: while iterating, the loss or the weights stopped being finite.
         """
-        feed = self._feed(data, batch_size)
-        steps = feed.count_steps(steps, epochs)
+        source = self._batch_source(data, batch_size)
+        steps = source.count_steps(steps, epochs)
         intervals = [default_interval(steps)] if every is None else np.atleast_1d(every).tolist()
         for interval in intervals:
             require_whole("every", interval)
         if self.step <= steps:
-            self._take_up(feed)
-        plan = Plan(feed, steps, intervals, self.keeper)
-        self.devices.workers.require_alike(lambda: self._shared_choices(plan))
-        reports = self._reports(plan, self._prepare(plan), progress_bar)
+            self._dataset = source if isinstance(source, DatasetSource) else None
+            position, self._restored_position = self._restored_position, {}
+            if self._dataset:
+                self._dataset.restore(position, self.step)
+        plan = _Plan(source, steps, intervals, self.checkpointer)
+        self.devices.workers.require_same(lambda: self._describe(plan))
+        reminder: list[weakref.finalize] = []
+        reports = self._outer_loop(plan, self._prepare_loop(plan), progress_bar, reminder)
         if self.step < steps:
             message = "Nothing was trained: iterate over what train() returns, as in `for scores in ...`."
-            plan.reminder = weakref.finalize(reports, warnings.warn, message, RuntimeWarning)
-        elif self.step and not (self.keeper and self.keeper.had_reached(steps)):
+            reminder.append(weakref.finalize(reports, warnings.warn, message, RuntimeWarning))
+        elif self.step and not (self.checkpointer and self.checkpointer.had_reached(steps)):
             message = f"Nothing to train: the trainer is at step {self.step:,}, and the total to reach is {steps:,}"
             warnings.warn(f"{message}. For more, pass steps=trainer.step + N.", RuntimeWarning, stacklevel=2)
         return reports
 
-    def evaluate(self, data: Any, *, batch_size: int | None = None) -> Scores:
-        """Scores every row once and changes no state."""
-        with self._evaluating(Stream(data, None) if Stream.takes(data) else Rows.of(data)) as (evaluation, pieces):
-            return self._SCORES(self.step, evaluation.evaluate(pieces, batch_size))
+    def _outer_loop(
+        self, plan: _Plan, loop: Loop, progress_bar: bool, reminder: list[weakref.finalize]
+    ) -> Iterator[Scores]:
+        """Each turn fetches a chunk of batches, decides where to stop, and makes one call of the compiled loop."""
+        for warning in reminder:  # It would say that this iterator was never started.
+            warning.detach()
+        source, steps, intervals, checkpointer = plan
+        progress, checked_chunk, has_yielded = self._progress, None, True
+        with tqdm.tqdm(
+            total=steps, initial=self.step, unit="step", leave=False, disable=not progress_bar or None
+        ) as bar:
+            while (step := self._step_to_continue_from(plan)) < steps:
+                # The caller's loop body may have changed a Python value that the model reads.
+                if has_yielded and not self._is_current(loop):
+                    loop, checked_chunk = self._prepare_loop(plan), None
+                with checkpointer.around_call(step, steps) if checkpointer else contextlib.nullcontext(steps) as limit:
+                    started = time.perf_counter()
+                    chunk = source.chunk(step)
+                    data_seconds = time.perf_counter() - started
+                    if chunk.unchecked:
+                        self.devices.workers.require_same_shapes(chunk.shapes)
+                        if chunk is not checked_chunk:
+                            loop, checked_chunk = self._check_dataset_chunk(chunk, chunk.unchecked), chunk
 
-    def predict(self, inputs: Any, *, batch_size: int | None = None) -> Any:
-        """The model's outputs for each row, as NumPy arrays."""
-        source = Stream(inputs, None, labelled=False) if Stream.takes(inputs) else Rows(inputs)
-        with self._evaluating(source) as (evaluation, pieces):
-            return evaluation.predict(pieces, batch_size)
+                    next_report = min([steps, *(next_multiple(step, interval) for interval in intervals)])
+                    next_flush = min(next_report, next_multiple(step, source.chunk_steps))
+                    stop = min(next_flush, chunk.stop, limit, step + progress.steps_per_call)
+                    # Each worker times its own calls, but all must end them together.
+                    stop = min(self.devices.workers.all_gather(stop))
 
-    def forward(self, sample: Rows) -> Callable[[Any], Any]:
-        """`predict` as TensorFlow ops, for a SavedModel. It takes any number of float32 rows shaped like `sample`'s."""
-        rows = Rows(tf.nest.map_structure(lambda array: array.astype(np.float32), sample.sample(ROWS).host.inputs))
-        with self._programs.evaluation(rows) as evaluation:
-            return evaluation.forward(rows)
+                    started = time.perf_counter()
+                    with reporting_bad_rows():
+                        metric_state, last_step = loop(chunk, progress.on_device, stop, steps)
+                    if not math.isfinite(last_step.total_loss) or not last_step.weights_are_finite:
+                        raise self._diverge(last_step, chunk)
+                    progress.add_call(metric_state, stop - step, data_seconds + time.perf_counter() - started)
+                bar.update(stop - step)
+                if stop == next_flush:
+                    progress.flush_to_host()
+                if has_yielded := stop == next_report:
+                    yield self._training_scores(last_step)
+        if checkpointer:
+            checkpointer.after_training()
 
-    def code_digests(self, layout: str) -> dict[str, str]:
-        """Of the user's model, loss and updates, on training rows of that `Rows.layout`."""
-        return self._programs.digests(layout)
+    def evaluate(self, data: Data, *, batch_size: int | None = None) -> Scores:
+        """Returns the loss and the metrics over every row of `data`, which is as for `train`. It changes no variable.
 
-    def settings(self) -> dict[str, Any]:
-        """The arguments that shape the weights."""
-        return {
-            "seed": self.seed,
-            "optimizer": self.optimizer.name,
-            "learning_rate": self.optimizer.schedule.name,
-            "weight_decay": self.optimizer.weight_decay,
-            "clip_norm": self.optimizer.clip_norm,
-            "loss": self._objective.loss.name,
-            "reduction": self._method.reduction,
-            "precision": None if self._method.precision == "float32" else self._method.precision,
-        }
+        Args:
+          batch_size: the rows to score at a time. The default follows the model's width.
+        """
+        with self._evaluating(DatasetReader(data, None) if is_dataset(data) else Rows.of(data)) as parts:
+            return self._scores_type(self.step, self._evaluator.evaluate(parts, batch_size))
 
-    def starts_alike(self) -> bool:
-        """Whether the seed decides the initial weights. It does not for a ready module or an unseeded generator."""
-        if isinstance(self._source, tf.Module):
-            return False
-        with unmirrored():
-            return _moments(self._build_model()) == self.initial_moments
+    def predict(self, inputs: ArraysLike | DatasetLike, *, batch_size: int | None = None) -> Predictions:
+        """Returns the model's outputs for each row, as NumPy arrays `[rows, ...]` in the structure that it returns.
 
-    def state(self) -> dict[str, np.ndarray]:
-        """All that training needs in order to go on exactly, as copies. `restore` takes it back."""
-        place = self._stream_feed.state(self.step) if self._stream_feed else self._stored_place
-        since = {"slots_since": np.array(self._slots_since)} if self._slots_since else {}
-        return {"step": np.array(self.step)} | since | place | self._progress.state() | self._state.values()
+        Args:
+          inputs: an array, or a dict or tuple of them; or a dataset of batches.
+          batch_size: as for `evaluate`.
+        """
+        source = DatasetReader(inputs, None, has_labels=False) if is_dataset(inputs) else Rows(inputs)
+        with self._evaluating(source) as parts:
+            return self._evaluator.predict(parts, batch_size)
+
+    def predict_function(self, sample: Rows) -> Callable[[Tensors], Tensors]:
+        """Returns `predict` as TensorFlow ops, for a SavedModel. It takes float32 rows shaped like `sample`'s."""
+        inputs = sample.sample(PROBE_ROWS).arrays.inputs
+        rows = Rows(tf.nest.map_structure(lambda array: array.astype(np.float32), inputs))
+        with self._evaluating(rows):
+            return self._evaluator.predict_function(rows)
+
+    @property
+    def step(self) -> int:
+        """How many updates the weights have had."""
+        return int(self._state.counter.value().numpy())
+
+    @property
+    def mode(self) -> Mode:
+        """The back end that runs the loop. Until `train` is called, it is the `requested_mode`."""
+        return self._mode
+
+    @property
+    def steps_per_second(self) -> float:
+        """The speed over all steps so far, without compilation or the time spent in the caller's loop body."""
+        return self.step / self._progress.seconds if self._progress.seconds else math.nan
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer. Assigning another takes effect at the next step, and one of the same kind keeps its state."""
+        return self._config.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        _require_optimizer(optimizer)
+        if self.checkpointer:
+            raise InputError("The optimizer cannot change inside a Run; change it between two, or use a schedule.")
+        self._config = self._config._replace(optimizer=optimizer)
+        self._state.use_slots(optimizer.slots)
+        self._checker.start_over(optimizer.schedule)
+        self._drop_compiled()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_built, is_subclass = hasattr(self, "checkpointer"), not type(self).__module__.startswith("tfcore.")
+        if is_built and name in _FIXED and (name in vars(self) or not is_subclass):
+            raise AttributeError(f"A Trainer's {name} is fixed; make a new Trainer, which may take trainer.model.")
+        if is_built and name == "learning_rate" and not is_subclass:
+            raise AttributeError("The rate is the optimizer's; assign trainer.optimizer, or give it a schedule.")
+        super().__setattr__(name, value)
+
+    def state(self) -> NamedArrays:
+        """Returns copies of all that training needs to go on exactly, such as `model/PATH` for each variable."""
+        position = self._dataset.state(self.step) if self._dataset else self._restored_position
+        return self._state.values() | position | self._progress.state()
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        if self.keeper:
+        """Goes back to an earlier `state()`: its step, weights, optimizer state and position in a dataset."""
+        if self.checkpointer:
             raise InputError("A run's step cannot go back; restore only the weights, with restore_weights.")
-        self._state.restore(state, ("model/", "optimizer/"))
-        self._state.counter.assign(state["step"])
-        if (since := int(state.get("slots_since", 0))) != self._slots_since:
-            self._start_slots(since)
+        slots_since = self._state.slots_since
+        self._state.restore(state)
+        if self._state.slots_since != slots_since:
+            self._drop_compiled()
         self._progress.restore(state)
-        self._stream_feed, self._stored_place = None, stream_state(state)
-        self.diverged = None
+        self._dataset, self._restored_position, self.diverged = None, dataset_position(state), None
 
     def restore_weights(self, state: Mapping[str, np.ndarray]) -> None:
         """Sets the model's variables from an earlier `state()`, and leaves the step and the optimizer as they are."""
-        self._state.restore(state, ("model/",))
+        self._state.restore_variables(state, ("model/",))
 
-    def _start_slots(self, step: int) -> None:
-        self._slots_since, self._method = step, self._method._replace(optimizer=self._optimizer.started_at(step))
-        self._programs.use(self._method)
+    def settings(self) -> JsonObject:
+        """Returns the arguments that decide the weights, which a `Run` compares when it resumes."""
+        optimizer, reduction, precision, _ = self._config
+        return {
+            "seed": self.seed,
+            "optimizer": optimizer.name,
+            "learning_rate": optimizer.schedule.name,
+            "weight_decay": optimizer.weight_decay,
+            "clip_norm": optimizer.clip_norm,
+            "loss": self._objective.loss.name,
+            "reduction": reduction,
+            "precision": None if precision == "float32" else precision,
+        }
+
+    def code_digests(self, layout: str) -> dict[str, str]:
+        """Returns digests of the user's model, loss and updates, traced on training rows of that `Rows.layout`."""
+        with self._current_code():
+            return self._checker.digests(layout)
+
+    def seed_decides_initial_weights(self) -> bool:
+        """Builds the model again to find out. It does not for a ready module, or with an unseeded generator."""
+        if isinstance(self._model_source, tf.Module):
+            return False
+        with local_variables():
+            return moments(named_variables(self._build_model()).values()) == self.initial_moments
 
     def _build_model(self) -> tf.Module:
-        return built(self._source, self.seed)
+        return build_model(self._model_source, self.seed)
 
-    def _make_lanes(self) -> Lanes:
-        return Lanes()
+    def _build_step(self, config: StepConfig, initial_metrics: MetricState) -> Step:
+        return Step(self._objective, config, self._state, initial_metrics)
 
-    def _order(self, rows: Rows, batch_size: int) -> Any:
-        return Order(len(rows), batch_size, self.seed)
+    def _sampler(self, rows: Rows, batch_size: int) -> BatchSampler:
+        return Sampler(len(rows), batch_size, self.seed)
 
-    def _feed(self, data: Any, batch_size: Any) -> RowsFeed | StreamFeed:
-        if Stream.takes(data):
-            feed = self._stream_feed
-            if feed and feed.stream.source is data and feed.stream.batch_size == batch_size:
-                return feed
-            return StreamFeed(Stream(data, batch_size), self._lanes.size, self.devices, self.step)
-        rows = Rows.of(data)
-        require_whole("batch_size", batch_size)
-        return RowsFeed(rows, int(batch_size), self._lanes.size, self._order(rows, int(batch_size)), self.devices)
+    def _batch_source(self, data: Data, batch_size: int | None) -> BatchSource:
+        sub_batches = self._objective.sub_batches
+        if not is_dataset(data):
+            rows, batch_size = Rows.of(data), require_whole("batch_size", batch_size)
+            return ArraySource(rows, batch_size, sub_batches, self._sampler(rows, batch_size), self.devices)
+        if self._dataset and self._dataset.reader.source is data and self._dataset.reader.batch_size == batch_size:
+            return self._dataset
+        return DatasetSource(DatasetReader(data, batch_size), sub_batches, self.devices, self.step)
 
-    def _take_up(self, feed: RowsFeed | StreamFeed) -> None:
-        self._stream_feed, place, self._stored_place = None, self._stored_place, {}
-        if isinstance(feed, StreamFeed):
-            feed.restore(place, self.step)
-            self._stream_feed = feed
-
-    def _shared_choices(self, plan: Plan) -> dict[str, Any]:
+    def _describe(self, plan: _Plan) -> JsonObject:
+        """Returns what must be the same on every worker."""
         shapes = {name: variable.shape.as_list() for name, variable in self._state.variables().items()}
-        own = {"step": self.step, "steps": plan.steps, "batch_size": plan.feed.batch_size, "variables": shapes}
-        return self.settings() | own | {"accumulate": self._method.accumulate} | plan.feed.sample.digests
+        sizes = {"step": self.step, "steps": plan.steps, "batch_size": plan.source.batch_size, "variables": shapes}
+        return self.settings() | sizes | {"accumulate": self._config.accumulate} | plan.source.sample.digests
 
-    @contextlib.contextmanager
-    def _evaluating(self, source: Rows | Stream) -> Iterator[tuple[Evaluation, Iterable[Rows]]]:
-        pieces = iter([source]) if isinstance(source, Rows) else source.pieces()
-        first = next(pieces)
-        with self._programs.evaluation(first) as evaluation:
-            others = map(self._programs.checked, pieces)
-            yield evaluation, [first] if first is source else itertools.chain([first], others)
-
-    def _prepare(self, plan: Plan) -> Loop:
-        started, feed = time.perf_counter(), plan.feed
-        loop = self._programs.loop(feed.sample, feed.blank())
+    def _prepare_loop(self, plan: _Plan) -> Loop:
+        """Checks the user's code against the data, and returns the compiled loop."""
+        started, sample = time.perf_counter(), plan.source.sample
+        with self._current_code():
+            self._checker.check(sample, training=True)
+            loop = self._loop_for(sample, plan.source.blank_chunk(), is_rare=False)
         self.compile_seconds += time.perf_counter() - started
-        self._mode, self.mode_reason = loop.mode, loop.reason
+        self._mode, self.mode_reason, self._rare_shapes = loop.backend.name, loop.backend_reason, 0
         self._state.finish_restoring()
         if self.step == 0:
-            self._initial_weights = {name: own.numpy() for name, own in named_variables(self.model).items()}
-        self._progress.begin(self._objective.zero_sums(feed.sample))
-        if plan.keeper:
-            plan.keeper.before_training(plan, loop)
+            self._initial_weights = {name: each.numpy() for name, each in named_variables(self.model).items()}
+        self._progress.begin(loop.step.initial_metrics)
+        if plan.checkpointer:
+            plan.checkpointer.before_training(plan.source, plan.steps, loop)
         return loop
 
-    def _reports(self, plan: Plan, loop: Loop, progress_bar: bool) -> Iterator[Scores]:
-        if plan.reminder:
-            plan.reminder.detach()
-        progress, feed, checked, has_paused = self._progress, plan.feed, None, True
-        hidden = None if progress_bar else True  # None leaves it to whether stderr is a terminal.
-        with tqdm.tqdm(total=plan.steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
-            while (step := self._checked_step(plan)) < plan.steps:
-                if has_paused and not self._programs.is_current(loop):
-                    loop, checked = self._prepare(plan), None
-                with plan.keeper.calling(step) if plan.keeper else contextlib.nullcontext(False) as is_single:
-                    started = time.perf_counter()
-                    block = feed.block(step)
-                    waited = time.perf_counter() - started
-                    if isinstance(feed, StreamFeed):
-                        self.devices.workers.require_same_batches(block.shapes)
-                        if block is not checked:
-                            loop, checked = self._programs.stream_loop(block, feed.batches_before(block)), block
-                    fixed = plan.next_report(step), next_multiple(step, feed.window)
-                    by_clock = step + (1 if is_single else progress.steps_per_call)
-                    own_stop = min(*fixed, plan.next_checkpoint(step), block.stop, by_clock)
-                    # Each worker has its own clock, but all must end their calls together.
-                    stop = min(self.devices.workers.gathered(own_stop))
-                    started = time.perf_counter() - waited
-                    sums, ending = self._call(loop, plan, block, stop)
-                    progress.add_call(sums, stop - step, time.perf_counter() - started)
-                bar.update(stop - step)
-                if stop in fixed:
-                    progress.move_to_host()
-                if has_paused := stop == fixed[0]:
-                    yield self._scores(stop, ending)
-        if plan.keeper:
-            plan.keeper.after_training()
+    def _check_dataset_chunk(self, chunk: Chunk, rows: Rows) -> Loop:
+        """Checks a dataset's rows as they arrive. Returns their loop, which is another if their batches are short."""
+        loop = self._loops.get(chunk.shapes)
+        with contextlib.nullcontext() if loop else self._current_code():
+            with reporting_batch(chunk.batches_before):
+                self._checker.check(rows, training=True)
+            self._rare_shapes += not loop
+            if self._rare_shapes > _MAX_BATCH_SHAPES:
+                raise InputError(f"The dataset's batches have over {_MAX_BATCH_SHAPES} shapes; pad them to fewer.")
+            return loop or self._loop_for(rows, chunk, is_rare=True)
 
-    def _checked_step(self, plan: Plan) -> int:
+    def _loop_for(self, rows: Rows, chunk: Chunk, is_rare: bool) -> Loop:
+        loop = self._loops.get(chunk.shapes)
+        # An eager loop costs nothing to make, and its model may have changed in ways that no trace showed.
+        if not loop or not loop.backend.traces:
+            config = self._config._replace(optimizer=self.optimizer.started_at(self._state.slots_since))
+            step = self._build_step(config, self._objective.dry_runs[rows.layout].initial_metrics)
+            self.devices.refuse_misplaced(step.variables)
+            is_sharded = config.accumulate > 1 or self.devices.is_replicated
+            merge_rules = self._checker.merge_rules(rows) if is_sharded else None
+            loop = self._loops[chunk.shapes] = Loop(step, chunk, self.devices, self._backends, merge_rules, is_rare)
+        return loop
+
+    def _step_to_continue_from(self, plan: _Plan) -> int:
         if self.diverged:
             raise self.diverged
-        if plan.keeper is not self.keeper:
+        if plan.checkpointer is not self.checkpointer:
             raise InputError("Call train() and iterate over it inside the run's `with` block.")
         return self.step
 
-    def _call(self, loop: Loop, plan: Plan, block: Block, stop: int) -> tuple[Any, Ending]:
-        try:
-            sums, ending = loop(block, self._progress.carried, stop, plan.steps)
-        except tf.errors.InvalidArgumentError as error:
-            raise misfit(error) from error
-        loss = ending.total_loss
-        if math.isfinite(loss) and ending.weights_are_finite:
-            return sums, ending
-        what = "The weights were no longer finite by" if math.isfinite(loss) else f"The loss became {loss} at"
-        with self.devices.scope():
-            cause = self.devices.on_first(
-                self._state.counter, lambda: other_cause(self._objective, self._initial_weights, block, self.step)
-            )
-        fix = cause or "start a new run with a lower learning rate or with clipping"
-        self.diverged = Diverged(f"{what} step {self.step}; {fix}.", self.step)
-        raise self.diverged
+    def _diverge(self, last_step: LastStep, chunk: Chunk) -> Diverged:
+        def explain() -> str:
+            return explain_divergence(last_step.total_loss, self._objective, self._initial_weights, chunk, step)
 
-    def _scores(self, step: int, ending: Ending) -> Scores:
-        totals, speed = self._progress.report()
-        latest = self._lanes.latest(ending.learning_rate, ending.gradient_norm) | {"steps_per_second": speed}
-        return self._SCORES(step, lambda: self._objective.figures(totals) | latest)
+        with self.devices.scope():
+            step = self.step
+            self.diverged = Diverged(self.devices.on_first_replica(self._state.counter, explain), step)
+        return self.diverged
+
+    def _training_scores(self, last_step: LastStep) -> Scores:
+        totals, speed = self._progress.take_report()
+        extras = self._last_step_values(last_step) | {"steps_per_second": speed}
+        return self._scores_type(self.step, lambda: self._objective.metric_values(totals) | extras)
+
+    def _last_step_values(self, last_step: LastStep) -> MetricValues:
+        return {"learning_rate": last_step.learning_rate, "gradient_norm": last_step.gradient_norm}
+
+    @contextlib.contextmanager
+    def _evaluating(self, source: Rows | DatasetReader) -> Iterator[Iterable[Rows]]:
+        """Yields the rows, checked: a list of one for arrays, or an iterator over a dataset's parts."""
+        parts = iter([source]) if isinstance(source, Rows) else source.parts()
+        first = next(parts)
+        with self._current_code():
+            self._checker.check(first, training=False)
+            self._state.finish_restoring()
+            others = (self._checker.check(rows, training=False) for rows in parts)
+            with self.devices.workers.reporting_lost_workers(), tf.device(self.devices.loop_device):
+                yield [first] if first is source else itertools.chain([first], others)
+
+    def _is_current(self, loop: Loop) -> bool:
+        if self._checker.code_has_changed():
+            self._drop_compiled()
+        return loop in self._loops.values()
+
+    @contextlib.contextmanager
+    def _current_code(self) -> Iterator[None]:
+        """Encloses work that may run the user's Python. Before it, drops what was compiled from older values."""
+        if self._checker.code_has_changed():
+            self._drop_compiled()
+        yield
+        self._checker.remember_values()  # A model may count its own calls.
+
+    def _drop_compiled(self) -> None:
+        self._loops: dict[str, Loop] = {}  # By `Chunk.shapes`.
+        self._rare_shapes = 0
+        backend = self._backends.for_evaluation
+        self._evaluator = self._evaluator_type(self._objective, self.devices, backend, self._checker.mixes_rows)
 
 
 def _require_optimizer(optimizer: object) -> None:
     if not isinstance(optimizer, Optimizer):
         raise InputError(f"optimizer must come from tfcore.sgd, momentum or adam, not be {optimizer!r}.")
-
-
-def _moments(model: tf.Module) -> list[float]:
-    return fingerprint.moments(named_variables(model).values())
-
-
-def built(model: tf.Module | Callable[[], tf.Module], seed: int) -> tf.Module:
-    if not isinstance(model, tf.Module) and callable(model):
-        with seeded(seed):
-            model = model()
-    if not isinstance(model, tf.Module) or not callable(model):
-        raise InputError(f"The model must be a tf.Module with a __call__ method, not {type(model).__name__}.")
-    return model

@@ -14,12 +14,13 @@ from typing import IO, Any
 import numpy as np
 
 from ..errors import InputError, quoted
+from ..typing import PathLike
 
 PARTIAL, SUMMARY = ".partial", "summary.json"
 
 
-def local_path(name: str | os.PathLike[str]) -> Path:
-    """A path that a user gave. A URL is refused, since `Path` would make `gs://bucket` a local folder named `gs:`."""
+def local_path(name: PathLike) -> Path:
+    """Returns a path that a user gave. It refuses a URL, since `Path` would make `gs://bucket` a folder named `gs:`."""
     if re.match(r"[a-z][a-z0-9+.-]+:/", os.fspath(name), re.IGNORECASE):
         raise InputError(f"{quoted(os.fspath(name))} is a URL; use a local path, and copy or mount what is remote.")
     return Path(name).expanduser()
@@ -27,7 +28,10 @@ def local_path(name: str | os.PathLike[str]) -> Path:
 
 @contextlib.contextmanager
 def replacing_path(path: Path) -> Iterator[Path]:
-    """Yields where to make a file or a folder that then takes `path`'s place. Between two folders there is none."""
+    """Yields a temporary path. The file or folder that is made there then takes the place of `path`.
+
+    A file is replaced atomically. While a folder replaces a folder, there is a moment with neither.
+    """
     partial, old = (path.with_name(f"{path.name}.{os.getpid()}{tag}{PARTIAL}") for tag in ("", ".old"))
     try:
         yield partial
@@ -43,12 +47,13 @@ def replacing_path(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yields a file to write, which then atomically replaces `path`."""
     with replacing_path(path) as partial, partial.open("wb") as file:
         yield file
 
 
 def rename(source: Path, target: Path) -> None:
-    """Until its folder is synced, a power cut could undo a rename."""
+    """Renames, and syncs the folder so that a power cut cannot undo that."""
     source.replace(target)
     _sync(target.parent)
 
@@ -72,7 +77,7 @@ def remove(path: Path) -> None:
 
 
 def remove_abandoned(path: Path) -> None:
-    """What killed processes had written of `path`."""
+    """Deletes the temporary files for `path` that killed processes left behind."""
     for partial in path.parent.glob(f"{glob.escape(path.name)}.*{PARTIAL}") if os.name == "posix" else ():
         writer = partial.name.removeprefix(f"{path.name}.").removesuffix(PARTIAL)
         with contextlib.suppress(ValueError, OverflowError, PermissionError):
@@ -87,12 +92,12 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(plain(value), indent=2) + "\n")
 
 
-def plain(value: Any) -> Any:
-    """`value` as strict JSON would hold it: NaN and infinities become None."""
+def plain(value: object) -> Any:
+    """Returns `value` in the types of strict JSON, with None for NaN and infinities."""
     if isinstance(value, Mapping):
         return {str(key): plain(part) for key, part in value.items()}
     if isinstance(value, np.ndarray | np.generic):

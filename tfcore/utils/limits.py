@@ -13,7 +13,7 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 
 def memory_size() -> float:
-    """The machine's, or the limit of this container or process if that is less."""
+    """Returns the bytes of memory in the machine, or the limit of this container or process if that is less."""
     if os.name != "posix":
         return float("inf")
     import resource
@@ -33,10 +33,11 @@ def require_memory(source: object, needed: float, fix: str) -> None:
 
 
 def require_sane_packing(source: object, packed: int, unpacked: int) -> None:
+    """Refuses a compressed file that unpacks to far more than real data does."""
     if unpacked > max(_ALWAYS_UNPACKED, _MAX_PACKING * packed):
         raise InputError(f"{source} unpacks to over {_MAX_PACKING} times its size; if it is sound, save it unpacked.")
 
 
 def unpacked_size(archive: zipfile.ZipFile) -> int:
-    """Python reads no more of a member than its entry states."""
+    """Returns the bytes that the archive unpacks to. Python reads no more of a member than its entry states."""
     return sum(member.file_size for member in archive.infolist())

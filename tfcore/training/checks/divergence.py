@@ -1,11 +1,12 @@
-"""Finding out why a loss is not finite, where the cause is not the training."""
+"""Finding out why the loss or the weights stopped being finite."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
 
-from ...data.array_source import Block
+from ...data.chunks import Chunk
 from ...data.rows import Batch
 from ...modules.variables import named_variables
 from ..objective import Objective
@@ -14,10 +15,23 @@ _UNSAFE_OPS = "a log, a square root or a division that can meet 0 or a negative 
 _HUGE = 1e15
 
 
-def other_cause(objective: Objective, initial: Mapping[str, np.ndarray], block: Block, step: int) -> str | None:
-    """The cause and its fix, if the batches up to `step`, which counts from 1, fail with the `initial` weights too."""
+def explain_divergence(
+    total_loss: float, objective: Objective, initial: Mapping[str, np.ndarray], chunk: Chunk, step: int
+) -> str:
+    """Returns the message for a run that diverged at `step`, counted from 1, after starting from `initial` weights."""
+    what = "The weights were no longer finite by" if math.isfinite(total_loss) else f"The loss became {total_loss} at"
+    cause = _cause_before_training(objective, initial, chunk, step)
+    return f"{what} step {step}; {cause or 'start a new run with a lower learning rate or with clipping'}."
+
+
+def _cause_before_training(
+    objective: Objective, initial: Mapping[str, np.ndarray], chunk: Chunk, step: int
+) -> str | None:
+    """Returns the cause and its fix, if the last batches fail with the `initial` weights too."""
     variables = named_variables(objective.model)
-    if {name: own.shape for name, own in variables.items()} != {name: np.shape(own) for name, own in initial.items()}:
+    if {name: each.shape for name, each in variables.items()} != {
+        name: np.shape(each) for name, each in initial.items()
+    }:
         return None
     for name, value in initial.items():
         if variables[name].trainable and not np.isfinite(value).all():
@@ -25,12 +39,12 @@ def other_cause(objective: Objective, initial: Mapping[str, np.ndarray], block: 
     present = {name: variable.read_value() for name, variable in variables.items()}
     try:
         # A gradient that is not finite shows in the next step's loss.
-        for done in range(max(step - 2, block.first), step):
+        for done in range(max(step - 2, chunk.first), step):
             for name, value in initial.items():
                 variables[name].assign(value)
-            places = block.order[done % block.order.shape[0]].numpy()
-            for row, cause in _faults(objective, block.tensors.take(places), done):
-                where = f"row {places[row]}" if block.has_all_rows and row is not None else f"step {done + 1}'s batch"
+            indices = chunk.order[done % chunk.order.shape[0]].numpy()
+            for row, cause in _non_finite_stages(objective, chunk.rows.take(indices), done):
+                where = f"row {indices[row]}" if chunk.has_all_rows and row is not None else f"step {done + 1}'s batch"
                 return f"even with the initial weights, {cause.format(where)}"
     finally:
         for name, variable in variables.items():
@@ -38,12 +52,15 @@ def other_cause(objective: Objective, initial: Mapping[str, np.ndarray], block: 
     return None
 
 
-def _faults(objective: Objective, batch: Batch, step: int) -> Iterator[tuple[int | None, str]]:
-    """The earliest stage comes first. Each has its row in the batch, and a message with a gap for that row's name."""
-    seed, trained = objective.seed_of(step), {name: own.variable for name, own in objective.trained_variables().items()}
+def _non_finite_stages(objective: Objective, batch: Batch, step: int) -> Iterator[tuple[int | None, str]]:
+    """Yields what is not finite, earliest first: its row in the batch, and a message with `{}` for that row's name."""
+    seed, trained = (
+        objective.seed_of(step),
+        {name: each.variable for name, each in objective.trainable_variables().items()},
+    )
     with tf.GradientTape() as tape:
         outputs = objective.call_model(batch.inputs, True, seed)
-        losses = objective.losses(batch, outputs, None, training=True)
+        losses = objective.weighted_losses(batch, outputs, None, training=True)
     inputs = objective.encoded(batch.inputs, True, seed)
     if (failed := ~np.isfinite(losses)).any():
         row = int(failed.argmax())
