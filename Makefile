@@ -22,7 +22,7 @@ lint: .venv/$(READY)
 	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: .venv/$(READY) peers
-	$(PEERS)/bin/python benchmarks/speed.py
+	$(PEERS)/bin/python -m benchmarks speed
 
 # The libraries that benchmarks compare with stay out of the environment that is tested.
 peers: $(PEERS)/$(READY)

@@ -1,4 +1,4 @@
-"""Timing a fresh process."""
+"""Runs and times commands in fresh processes."""
 
 import os
 import subprocess
@@ -8,8 +8,8 @@ import time
 TFCORE = [sys.executable, "-m", "tfcore_trainers"]
 
 
-def measure(*command):
-    """Seconds, and peak memory in MB."""
+def run_timed(*command):
+    """Runs a command, and returns its seconds and its peak memory in MB."""
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

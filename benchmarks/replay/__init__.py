@@ -1,0 +1,1 @@
+"""Running the compiled loop on a machine that has JAX but no TensorFlow."""

@@ -1,0 +1,1 @@
+"""Behaviour under kills and oversized input."""

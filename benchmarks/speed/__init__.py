@@ -1,0 +1,1 @@
+"""Training, evaluation and prediction speed beside Keras, PyTorch and JAX."""
