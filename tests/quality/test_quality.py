@@ -67,7 +67,7 @@ def test_two_classes_match_scikit_learn(seed, digits):
         )
     assert report.cutoffs[-1]["bad_rate"] == pytest.approx(labels.mean())
     [ranking] = report.own_rankings
-    caught, false_alarms = ranking.flagged(ranking.curve_thresholds())
+    caught, false_alarms = ranking.positive_counts(ranking.curve_thresholds())
     rates = metrics.roc_curve(labels, scores, drop_intermediate=False)
     np.testing.assert_allclose([false_alarms / (tn + fp), caught / (tp + fn)], np.array(rates)[:2, 1:])
 

@@ -1,1 +1,5 @@
-"""How good a classifier is: figures, thresholds, a verdict and a page. Nothing here imports TensorFlow."""
+"""Evaluation of a classifier from its labels and scores. Nothing here imports TensorFlow.
+
+`assessment` computes the numbers, with `ranking`, `uncertainty`, `calibration`, `decision` and `figures`. `verdict`
+puts them in words, `plots` and `page` in HTML, and `report` is the public class that joins these.
+"""

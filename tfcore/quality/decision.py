@@ -1,4 +1,4 @@
-"""Where a score becomes a yes: at a given threshold, or by what errors cost, or to reach a recall."""
+"""Chooses the decision threshold: as given, from the costs of errors, or to reach a recall."""
 
 import dataclasses
 import math
@@ -12,15 +12,26 @@ from .ranking import Ranking
 
 _CONFIDENCE = 0.9
 
+# The cost of a false positive, and that of a false negative.
+type Costs = tuple[float, float]
+
 
 def answers(scores: np.ndarray, threshold: float | None) -> np.ndarray:
-    """Class ids, from scores `[rows]` and a threshold, or from `[rows, classes]`."""
+    """Returns the predicted class ids: `scores >= threshold` for `[rows]`, or the argmax for `[rows, classes]`."""
     return (scores >= threshold).astype(np.int8) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """Give a `threshold`, or costs (one left out is 1), or `min_recall`. With none, probabilities are cut at 0.5."""
+    """The rule that sets a binary classifier's threshold. Give one at most; by default, probabilities are cut at 0.5.
+
+    Args:
+      threshold: The lowest score that is predicted positive.
+      false_positive_cost: With calibrated probabilities, the threshold is `FP cost / (FP cost + FN cost)`. Otherwise it
+        is the cheapest on the validation rows. If only one cost is given, the other is 1.
+      false_negative_cost: The other cost.
+      min_recall: The recall to reach with 90% confidence, judged on the validation rows.
+    """
 
     threshold: float | None = None
     false_positive_cost: float | None = None
@@ -33,21 +44,21 @@ class Decision:
                 require_range(name, getattr(self, name), zero=False)
         if (self.min_recall or 0) > 1:
             raise InputError(f"min_recall is a share of the positives, such as 0.9, not {self.min_recall!r}.")
-        if self.threshold is not None and not (
-            isinstance(self.threshold, numbers.Real) and np.isfinite(self.threshold)
-        ):
+        is_finite = isinstance(self.threshold, numbers.Real) and np.isfinite(self.threshold)
+        if self.threshold is not None and not is_finite:
             raise InputError(f"threshold must be a finite number, not {self.threshold!r}.")
         if sum(rule is not None for rule in (self.threshold, self.costs, self.min_recall)) > 1:
             raise InputError("A threshold, costs and min_recall each decide the threshold; give only one of them.")
 
     @property
-    def costs(self) -> tuple[float, float] | None:
-        """Of a false positive and of a false negative."""
+    def costs(self) -> Costs | None:
+        """Both costs, or None if neither was given."""
         if self.false_positive_cost is None and self.false_negative_cost is None:
             return None
         return self.false_positive_cost or 1.0, self.false_negative_cost or 1.0
 
     def check(self, classes: int, probabilities: bool) -> None:
+        """Raises an InputError if the rule does not suit this number of classes or this kind of score."""
         if classes > 2 and self != Decision():
             fix = "name a class with --positive to set it against the rest"
             raise InputError(f"A threshold, costs or min_recall need two classes, not {classes}; drop that, or {fix}.")
@@ -58,7 +69,12 @@ class Decision:
         return self.min_recall is not None or (self.costs is not None and not probabilities)
 
     def choose(self, scores: np.ndarray, validation: tuple[np.ndarray, np.ndarray] | None) -> tuple[float, str]:
-        """The threshold for `scores`, whose labels it never sees, and the reason. `validation` is (labels, scores)."""
+        """Returns the threshold, and the reason for it in words.
+
+        Args:
+          scores: `[rows]`, the scores to be thresholded. Their labels play no part.
+          validation: `(labels, scores)` of other rows. Required if `needs_validation` is true.
+        """
         probabilities = are_probabilities(scores)
         if self.threshold is not None:
             return float(self.threshold), "as given"
@@ -71,7 +87,7 @@ class Decision:
                 return self.costs[0] / sum(self.costs), f"because {given}"
             assert validation is not None
             why = f"the cheapest on the validation rows, as the scores are not calibrated probabilities; {given}"
-            return _cheapest(validation, *self.costs), why
+            return _for_costs(Ranking(validation[0] == 1, validation[1]), self.costs), why
         if probabilities:
             return 0.5, "the default"
         why = "because the scores are not probabilities; set it with --threshold"
@@ -79,7 +95,7 @@ class Decision:
 
 
 def _for_recall(ranking: Ranking, target: float) -> tuple[float, str]:
-    """Misses as many validation positives as still leaves the true recall at the target, with 90% confidence."""
+    """Returns the highest threshold at which a binomial test assures the target recall, and the reason."""
     from scipy.special import bdtr  # Slow to import, and only this rule needs it.
 
     count = len(ranking.positives)
@@ -92,15 +108,15 @@ def _for_recall(ranking: Ranking, target: float) -> tuple[float, str]:
     return threshold, f"low enough to catch all {count:,} validation positives, too few to assure {goal}{needed}"
 
 
-def _cheapest(validation: tuple[np.ndarray, np.ndarray], false_positive_cost: float, miss_cost: float) -> float:
-    ranking = Ranking(validation[0] == 1, validation[1])
-    candidates = np.r_[ranking.positives, np.nextafter(validation[1].max(), np.inf)]
-    caught, false_alarms = ranking.flagged(candidates)
-    return _just_below(ranking, candidates[np.argmin(false_positive_cost * false_alarms - miss_cost * caught)])
+def _for_costs(ranking: Ranking, costs: Costs) -> float:
+    """Returns the threshold with the lowest total cost on these rows."""
+    candidates = np.r_[ranking.positives, np.nextafter(ranking.sorted_scores[-1], np.inf)]
+    tp, fp = ranking.positive_counts(candidates)
+    return _just_below(ranking, candidates[np.argmin(costs[0] * fp - costs[1] * tp)])
 
 
 def _just_below(ranking: Ranking, score: float) -> float:
-    """Halfway to the next lower score, so that rounding cannot move a row across the threshold."""
+    """Returns the midpoint to the next lower score, so that rounding cannot move a row across the threshold."""
     lower = [side[at - 1] for side in (ranking.positives, ranking.negatives) if (at := side.searchsorted(score))]
     halfway = (score + max(lower)) / 2 if lower else score
     return float(halfway if lower and halfway > max(lower) else score)

@@ -1,75 +1,85 @@
-"""The figures of one classifier on its test rows. An undefined figure is NaN."""
-
-from typing import Any
+"""Classification metrics from labels and scores. An undefined metric is NaN."""
 
 import numpy as np
 
+from ..typing import MetricValues
 from .calibration import are_probabilities
-from .decision import answers
+from .decision import Costs, answers
 from .ranking import Ranking, mean_auc
-from .uncertainty import auc_interval, share_interval
+from .uncertainty import auc_interval, wilson_interval
 
 
-def figures_of(
-    labels: np.ndarray, scores: np.ndarray, rankings: list[Ranking], threshold: float | None
-) -> dict[str, Any]:
-    """Two classes have the positive one's counts and rates. More have a list of each, one class against the rest."""
+def classification_metrics(
+    labels: np.ndarray, scores: np.ndarray, rankings: list[Ranking], threshold: float | None, costs: Costs | None
+) -> MetricValues:
+    """Returns the metrics that docs/reports.md lists.
+
+    With two classes, the counts and rates are the positive class's. With more, each is an array, one class against the
+    rest.
+
+    Args:
+      labels: `[rows]` class ids.
+      scores: `[rows]` for two classes, else `[rows, classes]` probabilities.
+      rankings: `class_rankings(labels, scores)`.
+      threshold: The lowest score that is predicted positive, for two classes.
+      costs: The costs of the two kinds of error, if they are known.
+    """
     classes, rows = max(2, len(rankings)), len(labels)
     confusion = confusion_of(labels, answers(scores, threshold), classes)
-    right = int(confusion.trace())
-    figures = {
+    correct, support, auc = int(confusion.trace()), confusion.sum(axis=1), mean_auc(rankings)
+    metrics: MetricValues = {
         "rows": rows,
-        "accuracy": right / rows,
-        "accuracy_interval": share_interval(right, rows),
-        "majority_accuracy": confusion.sum(axis=1).max() / rows,
-        "errors": rows - right,
-        "auc": mean_auc(rankings),
+        "accuracy": correct / rows,
+        "accuracy_interval": wilson_interval(correct, rows),
+        "majority_accuracy": support.max() / rows,
+        "errors": rows - correct,
+        "auc": auc,
         "auc_interval": auc_interval(labels, rankings),
         "confusion": confusion,
         "brier": _brier(labels, scores) if are_probabilities(scores) else np.nan,
+        "gini": 2 * auc - 1,
     }
-    figures["gini"] = 2 * figures["auc"] - 1
-    each = _per_class(confusion)
     if classes > 2:
-        precisions = [ranking.average_precision for ranking in rankings]
-        return (
-            figures | each | {"auc_per_class": [ranking.auc for ranking in rankings], "average_precision": precisions}
-        )
-    return {
-        **figures,
-        **{name: values[1].item() for name, values in each.items()},
-        "threshold": threshold,
-        "recall_interval": share_interval(int(confusion[1, 1]), int(confusion[1].sum())),
-        "ks": rankings[0].ks(),
-        "average_precision": rankings[0].average_precision,
-    }
+        metrics |= _per_class(confusion)
+        metrics["auc_per_class"] = [ranking.auc for ranking in rankings]
+        metrics["average_precision"] = [ranking.average_precision for ranking in rankings]
+        return metrics
+    metrics |= {name: values[1].item() for name, values in _per_class(confusion).items()}
+    metrics["threshold"] = threshold
+    metrics["recall_interval"] = wilson_interval(int(confusion[1, 1]), int(support[1]))
+    metrics["ks"] = rankings[0].ks()
+    metrics["average_precision"] = rankings[0].average_precision
+    if costs:
+        metrics["cost"] = costs[0] * metrics["false_positives"] + costs[1] * metrics["false_negatives"]
+        metrics["cost_of_one_answer"] = min(costs[0] * support[0], costs[1] * support[1])
+    return metrics
 
 
-def confusion_of(labels: np.ndarray, claims: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(labels * classes + claims, minlength=classes**2).reshape(classes, -1)
+def confusion_of(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Returns the `[true, predicted]` confusion matrix of two `[rows]` arrays of class ids."""
+    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1)
 
 
 def log_loss(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    shares = np.c_[1 - probabilities, probabilities] if probabilities.ndim == 1 else probabilities
-    return float(-np.log(shares[np.arange(len(labels)), labels].clip(1e-15)).mean())
+    """Returns the mean cross-entropy of `[rows]` probabilities of class 1, or of `[rows, classes]` probabilities."""
+    by_class = np.c_[1 - probabilities, probabilities] if probabilities.ndim == 1 else probabilities
+    return float(-np.log(by_class[np.arange(len(labels)), labels].clip(1e-15)).mean())
 
 
 def _per_class(confusion: np.ndarray) -> dict[str, np.ndarray]:
-    hits, truths, claims = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    others, false_alarms = confusion.sum() - truths, claims - hits
+    tp = confusion.diagonal()
+    fp, fn = confusion.sum(axis=0) - tp, confusion.sum(axis=1) - tp
+    tn = confusion.sum() - tp - fp - fn
+    counts = {"true_positives": tp, "false_positives": fp, "false_negatives": fn, "true_negatives": tn}
     with np.errstate(invalid="ignore"):
-        return {
-            "true_positives": hits,
-            "false_positives": false_alarms,
-            "false_negatives": truths - hits,
-            "true_negatives": others - false_alarms,
-            "recall": hits / truths,
-            "true_negative_rate": (others - false_alarms) / others,
-            "false_positive_rate": false_alarms / others,
-            "precision": hits / claims,
+        return counts | {
+            "recall": tp / (tp + fn),
+            "true_negative_rate": tn / (tn + fp),
+            "false_positive_rate": fp / (tn + fp),
+            "precision": tp / (tp + fp),
         }
 
 
 def _brier(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    truths = labels if probabilities.ndim == 1 else labels[:, None] == np.arange(probabilities.shape[1])
-    return float(np.square(probabilities - truths).sum() / len(labels))
+    targets = labels if probabilities.ndim == 1 else labels[:, None] == np.arange(probabilities.shape[1])
+    return float(np.square(probabilities - targets).sum() / len(labels))

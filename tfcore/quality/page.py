@@ -1,41 +1,41 @@
-"""`report.html`: one file with no scripts and no links to anything outside it."""
+"""Renders `report.html`: one file with no scripts and no links to anything outside it."""
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 import jinja2
 import markupsafe
 import numpy as np
 
+from ..typing import JsonObject
 from . import plots, verdict
-
-if TYPE_CHECKING:
-    from .report import Report
+from .assessment import Assessment
 
 _MAX_MISTAKES = 24
 
 
-def page(report: "Report") -> str:
-    has_auc = not math.isnan(report.figures["auc"])
-    texts = {"alarms": report.alarms(), "findings": verdict.findings(report), "mistakes": _worst_mistakes(report)}
-    return render(__package__, report, report=report, test=report.figures, has_auc=has_auc, plots=plots, **texts)
+def report_page(report: Assessment) -> str:
+    values = {"has_auc": not math.isnan(report.figures["auc"]), "mistakes": _worst_mistakes(report)}
+    return render(__package__, report, report=report, test=report.figures, plots=plots, verdict=verdict, **values)
 
 
-def render(package: str, subject: Any, **values: Any) -> str:
-    """The `page.html` of that package, whose plots are of `subject`."""
+def render(package: str, subject: object, **values: object) -> str:
+    """Renders a `page.html` template, which may extend `frame.html`.
+
+    Args:
+      package: The package that holds the template. Without one there, the classifier's page in `templates` is used.
+      subject: What the template's `plot(draw)` passes to `draw(axes, subject)`.
+      **values: The template's variables.
+    """
 
     def plot(draw: Callable[..., None]) -> markupsafe.Markup:
         return markupsafe.Markup(plots.svg(draw, subject))  # Matplotlib has escaped the text in it.
 
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package, "."), jinja2.PackageLoader(__package__, "templates")])
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name, ".") for name in (package, __package__)]),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"number": verdict.number, "span": verdict.span, "percent": _percent}
+    environment.filters |= {"number": verdict.number, "span": verdict.format_interval, "percent": _percent}
     environment.filters |= {"count": "{:,}".format, "brief": "{:.4g}".format}
     return environment.get_template("page.html").render(plot=plot, **values)
 
@@ -44,21 +44,21 @@ def _percent(share: float) -> str:
     return "undefined" if math.isnan(share) else f"{share:.{1 if share >= 0.001 or not share else 3}%}"
 
 
-def _worst_mistakes(report: "Report") -> list[dict[str, Any]]:
-    """The wrong answers that left the least probability to the true class."""
+def _worst_mistakes(report: Assessment) -> list[JsonObject]:
+    """Returns the misclassified images that gave the true class the lowest probability."""
     if report.images is None or report.images.ndim != 4:
         return []
-    shares = np.c_[1 - report.scores, report.scores] if report.is_binary else report.scores
-    claims = shares.argmax(axis=1)
-    wrong = np.flatnonzero(claims != report.labels)
-    worst = wrong[shares[wrong, report.labels[wrong]].argsort()][:_MAX_MISTAKES]
+    probabilities = np.c_[1 - report.scores, report.scores] if report.is_binary else report.scores
+    predicted = probabilities.argmax(axis=1)
+    wrong = np.flatnonzero(predicted != report.labels)
+    worst = wrong[probabilities[wrong, report.labels[wrong]].argsort()][:_MAX_MISTAKES]
     return [
         {
             "row": row,
             "png": plots.thumbnail(image),
             "truth": report.classes[report.labels[row]],
-            "claim": report.classes[claims[row]],
-            "confidence": shares[row].max(),
+            "predicted": report.classes[predicted[row]],
+            "confidence": probabilities[row].max(),
         }
         for row, image in zip(worst, report.images[worst] if len(worst) else [], strict=True)
     ]
