@@ -22,6 +22,5 @@ for preset, file in [("bankloan", "bankloanData.csv"), ("creditset", "creditset.
     print(f"\n{preset}: least, median, greatest")
     names = "auc accuracy majority_accuracy accuracy_catching_all logistic_auc errors false_positives false_negatives"
     for name in names.split():
-        print(
-            f"  {name:22}", *(f"{value:.4g}" for value in np.percentile([each[name] for each in results], [0, 50, 100]))
-        )
+        percentiles = np.percentile([each[name] for each in results], [0, 50, 100])
+        print(f"  {name:22}", *(f"{value:.4g}" for value in percentiles))

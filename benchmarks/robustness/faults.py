@@ -46,10 +46,8 @@ def check(name, command, folder, target, rng):
 
     def start(place):
         place.mkdir(exist_ok=True)
-        before, process = (
-            changes(place),
-            subprocess.Popen([*TFCORE, *command(place / target)], stdout=subprocess.DEVNULL),
-        )
+        before = changes(place)
+        process = subprocess.Popen([*TFCORE, *command(place / target)], stdout=subprocess.DEVNULL)
         while changes(place) == before and process.poll() is None:
             time.sleep(0.02)
         return process, time.perf_counter()

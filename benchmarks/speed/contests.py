@@ -58,22 +58,17 @@ def training(work, names=None):
 
 def decorating(work, parts):
     """Returns a contest of tfcore against itself with `@tf.function` on those parts of the model."""
-    entries = {f"tfcore, {part} under tf.function": ("in_tfcore.trainer", grid(decorated=[part])) for part in parts}
-    return Contest(
-        str(work), work, {"tfcore": ("in_tfcore.trainer", grid()), **entries}, work.epoch_steps, metric="loss"
-    )
+    entries = {"tfcore": ("in_tfcore.trainer", grid())}
+    entries |= {f"tfcore, {part} under tf.function": ("in_tfcore.trainer", grid(decorated=[part])) for part in parts}
+    return Contest(str(work), work, entries, work.epoch_steps, metric="loss")
 
 
 def scoring(about, work, evaluates):
     sizes = grid(evaluates=[evaluates], batch_size=[500, 2000, 8000])
     peers = {"Keras, tuned": "in_keras", "PyTorch": "in_torch", "JAX": "in_jax"}
-    entries = {name: (f"{module}.scorer", sizes) for name, module in peers.items()}
-    return Contest(
-        about,
-        work,
-        {"tfcore": ("in_tfcore.scorer", grid(evaluates=[evaluates])), **entries},
-        metric="AUC" if evaluates else "deviation",
-    )
+    entries = {"tfcore": ("in_tfcore.scorer", grid(evaluates=[evaluates]))}
+    entries |= {name: (f"{module}.scorer", sizes) for name, module in peers.items()}
+    return Contest(about, work, entries, metric="AUC" if evaluates else "deviation")
 
 
 _CREDIT, _MLP = WORKLOADS["credit"], WORKLOADS["mlp"]

@@ -16,6 +16,8 @@ COLUMNS = (
     "Of matmul",
     "Settings",
 )
+# The name of the contest or the contender already says these.
+IMPLIED_SETTINGS = ("evaluates", "compiled", "decorated")
 OURS, SLOWER, FASTER, CEILING = "#1a63c4", "#a9b1bb", "#d9622b", "JAX, tuned by hand"
 
 
@@ -53,11 +55,7 @@ def rows(name, entries, max_flops):
             "" if contest.is_cold else f"{median(own, 'startup'):.1f}",
             f"{median(own, 'megabytes'):,.0f}",
             f"{contest.work.flops * contest.steps / seconds / max_flops:.0%}" if contest.steps else "",
-            ", ".join(
-                f"{key}={value}"
-                for key, value in own["settings"].items()
-                if key not in ("evaluates", "compiled", "decorated")
-            ),
+            ", ".join(f"{key}={value}" for key, value in own["settings"].items() if key not in IMPLIED_SETTINGS),
         )
 
 
@@ -74,13 +72,11 @@ def chart(contests, where):
     lines = [list(contests.items())[start : start + 5] for start in range(0, len(contests), 5)]
     figure = Figure(figsize=(13, 5.2), layout="constrained")
     heights = [max(len(entries) for _, entries in line) + 1.5 for line in lines]
-    for panel, line in zip(
-        figure.subfigures(len(lines), squeeze=False, height_ratios=heights)[:, 0], lines, strict=True
-    ):
+    panels = figure.subfigures(len(lines), squeeze=False, height_ratios=heights)[:, 0]
+    for panel, line in zip(panels, lines, strict=True):
         names = list(dict.fromkeys(entry.replace("JAX scan", "JAX") for _, entries in line for entry in entries))
-        for axes, (name, entries) in zip(
-            panel.subplots(1, len(line), sharey=True, squeeze=False)[0], line, strict=True
-        ):
+        [row] = panel.subplots(1, len(line), sharey=True, squeeze=False)
+        for axes, (name, entries) in zip(row, line, strict=True):
             bars(axes, name, entries, names)
         axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
     legend = [Patch(color=SLOWER, label="slower than tfcore"), Patch(color=FASTER, label="faster than tfcore")]

@@ -1,12 +1,16 @@
-"""The report's figures, intervals and thresholds, against scikit-learn, SciPy and direct computation."""
+"""The report's metrics, intervals and thresholds, against scikit-learn, SciPy and direct computation."""
+
+import re
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from scipy import stats
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 import tfcore
+from tfcore.quality.importance import permutation_importance
 from tfcore.quality.ranking import class_rankings
 from tfcore.quality.uncertainty import auc_interval
 
@@ -188,3 +192,19 @@ def test_too_few_rows_give_undefined_figures_and_still_a_page(labels):
 def test_refusals(labels, scores, options, cause):
     with pytest.raises(tfcore.InputError, match=cause):
         tfcore.Report(labels, scores, decision=tfcore.Decision(**options))
+
+
+def test_permutation_importance_is_the_drop_to_chance_of_the_only_column_used():
+    inputs = np.random.default_rng(0).normal(size=(2000, 2))
+    used, unused = permutation_importance(lambda x: x[:, 0], inputs, (inputs[:, 0] > 0).astype(int))
+    assert used.mean() == pytest.approx(1 - 0.5, abs=0.02)
+    assert not unused.any()
+
+
+def test_the_manual_lists_the_names_in_the_summary():
+    labels, scores = scored(0)
+    summary = tfcore.Report(labels, scores, decision=tfcore.Decision(false_negative_cost=4)).summary()
+    section = (ROOT / "docs" / "reports.md").read_text().split("## Metrics")[1].split("\n## ")[0]
+    first_cells = "".join(re.findall(r"^\| (.*?) \|", section, re.M))
+    names = summary.keys() | summary["test"].keys()
+    assert set(re.findall(r"`(\w+)`", first_cells)) <= names <= set(re.findall(r"`(\w+)`", section))
