@@ -5,8 +5,9 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pooch
 import pytest
-from helpers import idx_bytes, write_idx_folder
+from helpers import contents, idx_bytes, write_idx_folder
 
 import tfcore
 from tfcore.images import download
@@ -83,36 +84,63 @@ def test_bad_npz_files(changes, cause):
         tfcore.load_images("set.npz")
 
 
-def test_a_download_is_checked_cached_and_repaired(tmp_path, monkeypatch):
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves a small MNIST from `served/` on the loopback interface, in place of every real source."""
     written, requests = write_idx_folder(tmp_path / "served", zipped=True), []
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *arguments):
             requests.append(self.path)
 
-    checksums = [hashlib.md5(Path("served", name).read_bytes()).hexdigest() for name in download._FILES]
-    cached = tmp_path / "cache" / "tfcore" / "mnist" / download._FILES[0]
+    checksums = {name: [hashlib.md5(Path("served", name).read_bytes()).hexdigest()] for name in download.CHECKSUMS}
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory="served")) as server:
-        monkeypatch.setitem(download.SOURCES, "mnist", (f"http://127.0.0.1:{server.server_port}/", checksums))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            tfcore.load_images("mnist")
-            tfcore.load_images("mnist")
-            assert len(requests) == 4
-            cached.write_bytes(b"damaged")
-            assert (tfcore.load_images("mnist").train[0].squeeze() == written[0]).all()
-            assert len(requests) == 5
-            cached.unlink()
-            Path("served", cached.name).write_bytes(b"a login page")
-            with pytest.raises(tfcore.InputError, match="wrong checksum"):
-                tfcore.load_images("mnist")
-            assert not cached.exists()
-        finally:
-            server.shutdown()
+        server.written, server.requests, server.url = written, requests, f"http://127.0.0.1:{server.server_port}/"
+        monkeypatch.setattr(download, "SOURCES", {"mnist": server.url})
+        monkeypatch.setattr(download, "CHECKSUMS", checksums)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_download_is_cached_repaired_and_silent(server, monkeypatch):
+    logged = []
+    monkeypatch.setattr(pooch.get_logger(), "callHandlers", logged.append)
+    tfcore.load_images("mnist")
+    tfcore.load_images("mnist")
+    assert len(server.requests) == 4
+    assert sorted(contents("cache/tfcore/mnist").values()) == sorted(contents("served").values())
+    Path("cache/tfcore/mnist/train-images-idx3-ubyte.gz").write_bytes(b"damaged")
+    assert (tfcore.load_images("mnist").train[0].squeeze() == server.written[0]).all()
+    assert server.requests[4:] == ["/train-images-idx3-ubyte.gz"]
+    assert logged == [] and not pooch.get_logger().disabled
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("other content", "What came from {url} has the wrong checksum"),
+        ("no file", "Cannot download {url} (File not found)"),
+        ("no answer", "Cannot download {url} (Remote end closed connection without response)"),
+    ],
+)
+def test_a_failed_download_gets_one_short_line_and_leaves_no_file(server, fault, message, tmp_path):
+    served, folder = Path("served/train-images-idx3-ubyte.gz"), tmp_path / "cache" / "tfcore" / "mnist"
+    if fault == "other content":
+        served.write_bytes(b"a login page")
+    elif fault == "no file":
+        served.unlink()
+    else:
+        server.RequestHandlerClass.func.do_GET = lambda handler: None
+    with pytest.raises(tfcore.InputError) as error:
+        tfcore.load_images("mnist")
+    cause = message.format(url=server.url + served.name)
+    assert str(error.value) == f"{cause}; check the network, or put the four IDX files in {folder}."
+    assert list(folder.iterdir()) == []
 
 
 def test_the_published_checksums_are_those_of_the_real_files(mnist):
-    found = [hashlib.md5((mnist / name).read_bytes()).hexdigest() for name in download._FILES]
-    assert found == download.SOURCES["mnist"][1]
+    found = [hashlib.md5((mnist / name).read_bytes()).hexdigest() for name in download.CHECKSUMS]
+    assert found == [checksums[list(download.SOURCES).index("mnist")] for checksums in download.CHECKSUMS.values()]

@@ -78,8 +78,8 @@ def test_the_command_streams_shards_resumes_exactly_and_predicts(capsys):
     ],
 )
 def test_faulty_shards_are_named(labels, form, cause, monkeypatch):
-    monkeypatch.setattr(shards.Shards, "_shuffled", 64)
-    monkeypatch.setattr(shards, "_BYTES_PER_SCAN", 1000)
+    monkeypatch.setattr(shards.Shards, "_shuffle_buffer", 64)
+    monkeypatch.setattr(shards, "SCAN_BATCH_BYTES", 1000)
     write("data/train.tfrecord", DIGITS.test[0][:200], labels, form)
     with pytest.raises(tfcore.InputError, match=cause):
         tfcore.load_images("data")

@@ -17,8 +17,8 @@ from tfcore_trainers.main import main
 import tfcore
 from tfcore.sweeps import groups
 from tfcore.sweeps.grid import Trial
-from tfcore.sweeps.groups import Outcome, Unit
-from tfcore.sweeps.leaderboard import ranked, sound_seed
+from tfcore.sweeps.groups import Replicate, ValidationOutput
+from tfcore.sweeps.leaderboard import TrialResult, rank_trials
 from tfcore.tables.columns.encoding import Encoding
 from tfcore.tables.split import folds
 
@@ -54,8 +54,8 @@ def test_each_fold_matches_a_run_of_its_own_with_its_own_encoding():
         loss, logits = min(checks, key=lambda check: check[0])
         wrong = logits.argmax(axis=1) - held_out.labels
         found.append([loss, roc_auc_score(held_out.labels, np.diff(logits)), sum(wrong == 1), sum(wrong == -1)])
-    figures = [row[name] for name in ("loss", "auc", "false_positives", "false_negatives")]
-    assert figures == pytest.approx(np.mean(found, axis=0), abs=1e-3)
+    metrics = [row[name] for name in ("loss", "auc", "false_positives", "false_negatives")]
+    assert metrics == pytest.approx(np.mean(found, axis=0), abs=1e-3)
     assert row["errors"] == row["false_positives"] + row["false_negatives"]
 
 
@@ -64,23 +64,23 @@ def test_ranking_tells_close_from_worse_and_counts_failures():
     truth = random.normal(size=600)
     labels = (truth + random.logistic(size=600) / 2 > 1).astype(int)
 
-    def outcomes(noise, shift=0.0, diverged=False):
+    def outputs(noise, shift=0.0, diverged=False):
         return [
-            Outcome(2 * (truth - 1 + noise * random.normal(size=600))[:, None] + shift, np.array([diverged]))
+            ValidationOutput(2 * (truth - 1 + noise * random.normal(size=600))[:, None] + shift, np.array([diverged]))
             for _ in range(3)
         ]
 
     named = {
-        "good": outcomes(0.1),
-        "alike": outcomes(0.1),
-        "noisy": outcomes(2),
-        "timid": outcomes(0.6, -30),
-        "wild": outcomes(0, 0, True),
+        "good": outputs(0.1),
+        "alike": outputs(0.1),
+        "noisy": outputs(2),
+        "timid": outputs(0.6, -30),
+        "wild": outputs(0, 0, True),
     }
     trials = [Trial(name, 1, 1, 0.1) for name in named]
 
     def table(**decision):
-        rows = ranked(trials, lambda trial: named[trial.activation], [labels], tfcore.Decision(**decision))
+        rows = rank_trials(trials, lambda trial: named[trial.activation], [labels], tfcore.Decision(**decision))
         return {row["activation"]: row for row in rows}
 
     by_auc, by_cost = table(), table(false_negative_cost=9)
@@ -88,7 +88,8 @@ def test_ranking_tells_close_from_worse_and_counts_failures():
     for rows in (by_auc, by_cost):
         assert [row["too_close_to_best"] for row in rows.values()] == [False, True, False, False, False]
     assert (by_auc["timid"]["collapsed"], by_auc["good"]["collapsed"], by_auc["wild"]["diverged"]) == (3, 0, 3)
-    assert sound_seed([named["wild"][0], named["timid"][0], *named["good"]], [labels], tfcore.Decision()) == 2
+    seeds = [named["wild"][0], named["timid"][0], *named["good"]]
+    assert TrialResult(seeds, [labels], tfcore.Decision()).most_stable_seed() == 2
     assert by_cost["timid"]["cost"] == 9 * labels.sum()
 
 
@@ -98,11 +99,11 @@ def test_equal_trials_are_seldom_told_from_the_best():
     labels, kept = (truth + random.logistic(size=300) > 0).astype(int), 0
     for _ in range(40):
         noises = random.normal(size=(8, 3, 300)) * random.uniform(0, 1, (8, 3, 1))
-        outcomes = {
-            t: [Outcome((truth + n)[:, None], np.zeros(1, bool)) for n in own]
+        outputs = {
+            t: [ValidationOutput((truth + n)[:, None], np.zeros(1, bool)) for n in own]
             for t, own in zip(trials, noises, strict=True)
         }
-        rows = ranked(trials, outcomes.get, [labels], tfcore.Decision())
+        rows = rank_trials(trials, outputs.get, [labels], tfcore.Decision())
         kept += sum(row["too_close_to_best"] for row in rows)
     assert kept >= 0.93 * 40 * 7
 
@@ -160,10 +161,10 @@ def test_a_killed_sweep_goes_on_to_the_same_results_whatever_the_test_rows(capsy
 
 def test_groups_stay_small_however_large_the_grid():
     sweep = tfcore.Sweep(tfcore.load_table("loans.csv", "default"), "sweep", tfcore.Grid(folds=4))
-    units = [Unit(Trial("relu", width, 2, 0.1), seed) for width in (2, 1024) for seed in range(200)]
-    plan = sweep._groups.plan(units)
-    assert sorted(unit for group in plan for unit in group) == units
-    assert all(4 * len(group) <= (groups._MAX_MEMBERS if group[0].trial.width == 2 else 8) for group in plan)
+    replicates = [Replicate(Trial("relu", width, 2, 0.1), seed) for width in (2, 1024) for seed in range(200)]
+    plan = sweep._groups.plan(replicates)
+    assert sorted(replicate for group in plan for replicate in group) == replicates
+    assert all(4 * len(group) <= (groups.MAX_MEMBERS if group[0].trial.width == 2 else 8) for group in plan)
 
 
 @pytest.mark.parametrize(

@@ -50,3 +50,29 @@ def test_predictions_are_the_blend_of_the_members_with_several_classes_and_only_
     logits = np.array([job.trainer.member(index)(features) for index in range(15)]).reshape(3, 5, 2, 3).mean(axis=1)
     found = np.array([read_csv("out.csv")[f"probability_{name}"] for name in range(3)], float).T
     np.testing.assert_allclose(found, softmax(np.tensordot(job._weights, logits, 1) + job._offsets, axis=1), atol=1e-6)
+
+
+def test_the_folds_of_a_base_model_keep_the_step_of_their_lowest_mean_loss():
+    table, losses = tfcore.load_table(loans(), "default"), {}
+    with tfcore.EnsembleJob(table, "run", tfcore.EnsembleRecipe(steps=150, mode="graph"), eval_every=10) as job:
+        for train, validation in job.train():
+            losses[train.step] = job.trainer.evaluate(job.rows["validation"])["loss"].reshape(3, 5)
+            assert validation["loss"] == pytest.approx(losses[train.step].mean())
+        job.finish()
+    best = [min(losses, key=lambda step: losses[step][model].mean()) for model in range(3)]
+    assert min(best) < 150
+    final = job.trainer.evaluate(job.rows["validation"])["loss"].reshape(3, 5)
+    np.testing.assert_allclose(final, [losses[step][model] for model, step in enumerate(best)])
+
+
+@pytest.mark.parametrize(
+    ("job", "arguments", "cause"),
+    [
+        (tfcore.EnsembleJob, {"recipe": tfcore.TableRecipe()}, "takes a tfcore.EnsembleRecipe, not TableRecipe"),
+        (tfcore.TableJob, {"recipe": RECIPE}, "takes a tfcore.TableRecipe, not EnsembleRecipe"),
+        (tfcore.EnsembleJob, {"init_from": "other"}, "cannot start from other weights"),
+    ],
+)
+def test_each_job_refuses_the_arguments_of_the_other(job, arguments, cause):
+    with pytest.raises(tfcore.InputError, match=cause):
+        job(tfcore.load_table(loans(), "default"), "run", **arguments)

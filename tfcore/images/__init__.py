@@ -1,1 +1,1 @@
-"""Image data sets, and the recipe that trains a classifier on them."""
+"""Image classification: reading data sets, the recipe and the job."""

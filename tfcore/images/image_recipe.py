@@ -1,22 +1,19 @@
-"""The choices that make up an image classifier's training, with defaults and presets."""
+"""The hyperparameters of an image classifier, with their defaults and preset."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import tensorflow as tf
 
-from ..data.steps import count_steps
 from ..jobs.recipe import Recipe, mlp
 from ..layers import MLP
+from ..metrics.metric import Metric
 from ..training.trainer import Trainer
-from .dataset import Images
-
-_DEFAULT_EPOCHS, _MIN_DEFAULT_STEPS = 20, 2000
+from .dataset import Images, Split
 
 
 def screencast_net(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activation: str) -> MLP:
-    """The lesson's net: biases start at 0.1, and the logits go through a ReLU."""
+    """Returns the net of the `screencast` preset: biases start at 0.1, and the logits go through a ReLU."""
     net = mlp(shape, classes, hidden, activation)
     net.layers[-1].activation = "relu"
     for layer in net.layers:
@@ -26,15 +23,20 @@ def screencast_net(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class ImageRecipe(Recipe):
-    """A field for each flag of `tfcore images` that shapes the training."""
+    """The hyperparameters of an `ImageJob`: a field for each training flag of `tfcore images`.
 
-    RATES: ClassVar = {"sgd": 0.5, "momentum": 0.2, "adam": 0.005}
+    Attributes:
+      label_smoothing: The share of each label that is spread over all classes.
+    """
+
+    DEFAULT_LEARNING_RATES: ClassVar = {"sgd": 0.5, "momentum": 0.2, "adam": 0.005}
+    DEFAULT_EPOCHS: ClassVar = 20
 
     label_smoothing: float = 0.1
 
     @classmethod
-    def screencast(cls) -> "ImageRecipe":
-        """The MNIST accuracy lesson."""
+    def screencast(cls) -> Self:
+        """Returns the preset for the MNIST accuracy lesson."""
         return cls(
             model=screencast_net,
             hidden=(),
@@ -48,19 +50,25 @@ class ImageRecipe(Recipe):
             steps=50,
         )
 
-    def default_steps(self, rows: int) -> int:
-        return max(_MIN_DEFAULT_STEPS, count_steps(rows, self.batch_size, None, _DEFAULT_EPOCHS))
-
-    def resolved(self, images: Images) -> "ImageRecipe":
-        """The same recipe with its `learning_rate` and `steps` filled in."""
+    def resolved(self, images: Images[Split]) -> Self:
+        """Returns a copy with `learning_rate` and `steps` filled in for `images`."""
         return self.for_rows(images.training_rows)
 
     def trainer(
-        self, images: Images, strategy: tf.distribute.Strategy | None = None, metrics: Mapping[str, Any] | None = None
+        self,
+        images: Images[Split],
+        strategy: tf.distribute.Strategy | None = None,
+        metrics: dict[str, Metric] | None = None,
     ) -> Trainer:
+        """Returns a `Trainer` of a new model, which divides the pixels by `images.brightest`.
+
+        Args:
+          images: From `load_images`.
+          strategy, metrics: As a `Trainer` takes them.
+        """
+
         def encode(pixels: tf.Tensor) -> tf.Tensor:
             return tf.cast(pixels, tf.float32) * (1 / images.brightest)
 
-        return self.resolved(images).make_trainer(
-            images.shape, images.classes, encode, strategy, self.label_smoothing, metrics
-        )
+        recipe = self.resolved(images)
+        return recipe.make_trainer(images.shape, images.classes, encode, strategy, self.label_smoothing, metrics)

@@ -1,1 +1,1 @@
-"""What the image and table classifiers share: a recipe, the loop, early stopping and the exported model."""
+"""What the image and table classifiers share: hyperparameters, the job's loop, early stopping and the export."""

@@ -1,12 +1,12 @@
-"""The SavedModel: raw inputs in, probabilities and answers out, with no need of tfcore."""
+"""Exports a classifier as a SavedModel that maps raw inputs to probabilities and class names without tfcore."""
 
-import dataclasses
 import keyword
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from ..data.rows import Rows
@@ -14,87 +14,119 @@ from ..errors import first_line
 from ..modules.variables import leaves, named_variables, unmirrored
 from ..runs.events import as_os_error
 from ..training.trainer import Trainer
+from ..typing import Arrays, JsonObject
 from ..utils.files import remove, replacing_path, write_json
-from .exported import ABOUT, FOLDER, FORMAT
+from .exported import FORMAT, METADATA_FILE, SAVED_MODEL_DIR
+
+# One tensor of images, or a tensor for each column of a table.
+type RawInputs = tf.Tensor | dict[str, tf.Tensor]
+type Unlabelled = Arrays | Callable[[int], tf.data.Dataset]
 
 
-@dataclasses.dataclass(frozen=True)
-class Inputs:
-    """`specs` is one tensor's or a dict of them by column, `compact` makes those into the Trainer's rows, and `about`
-    tells `predict` how to read a file. `oddities` counts unfamiliar cells, and `resources` are what these two use."""
+class ServingInputs(NamedTuple):
+    """What a SavedModel takes, and how that becomes the trainer's input.
 
-    specs: Any
-    compact: Callable[[Any], tf.Tensor]
-    about: dict[str, Any]
-    oddities: Callable[[Any], tf.Tensor] = lambda raw: tf.zeros([0, 4], tf.int64)
-    resources: Sequence[Any] = ()
+    Attributes:
+      specs: The input signature: one tensor's spec, or a spec for each column.
+      sample: Rows as the trainer takes them, on which the model is traced.
+      metadata: Tells `tfcore.predict` how to read a file.
+      preprocess: From raw inputs to rows like `sample`'s.
+      count_unusual: From raw inputs to `[columns, 4]` counts of cells that are unlike the training data.
+      resources: The lookup tables that those two functions use.
+    """
+
+    specs: tf.TensorSpec | dict[str, tf.TensorSpec]
+    sample: Rows
+    metadata: JsonObject
+    preprocess: Callable[[RawInputs], tf.Tensor] = lambda raw: raw
+    count_unusual: Callable[[RawInputs], tf.Tensor] = lambda raw: tf.zeros([0, 4], tf.int64)
+    resources: Sequence[tf.lookup.StaticHashTable] = ()
 
 
-class Answers(NamedTuple):
-    """How logits become probabilities and class names. Only two classes have a `threshold`."""
+class Postprocessing(NamedTuple):
+    """How logits become probabilities and class names. Only a binary classifier has a `threshold`."""
 
     classes: Sequence[str]
     threshold: float | None
     temperature: float
 
 
-def probabilities(logits: Any, temperature: float = 1.0) -> tf.Tensor:
-    """`[rows]` for the second of two classes, else `[rows, classes]`. In float32, confident rows would tie at 1."""
+def to_probabilities(logits: tf.Tensor | np.ndarray, temperature: float = 1.0) -> tf.Tensor:
+    """Returns `softmax(logits / temperature)` in float64, since confident rows would tie at 1 in float32.
+
+    Args:
+      logits: `[rows, classes]`.
+      temperature: A number above 0.
+
+    Returns:
+      `[rows, classes]`, or of two classes `[rows]`, for the second.
+    """
     logits = tf.cast(logits, tf.float64) / temperature
-    shares = tf.sigmoid(logits[:, 1] - logits[:, 0]) if logits.shape[1] == 2 else tf.nn.softmax(logits)
-    # The last bit depends on a row's position, which would break the ties between equal rows.
-    bits = tf.bitcast(shares, tf.int64)
+    probabilities = tf.sigmoid(logits[:, 1] - logits[:, 0]) if logits.shape[1] == 2 else tf.nn.softmax(logits)
+    # Rounded, because the last bit depends on a row's position, which would break the ties between equal rows.
+    bits = tf.bitcast(probabilities, tf.int64)
     return tf.bitcast(tf.bitwise.bitwise_and(bits + 2**11, -(2**12)), tf.float64)
 
 
-def export(directory: Path, step: int, trainer: Trainer, sample: Rows, inputs: Inputs, answers: Answers) -> str | None:
-    """Returns the reason if the model cannot be exported, which must not cost the user the rest of the run."""
-    about = {"tfcore_export": FORMAT, "step": step, **answers._asdict(), **inputs.about}
-    specs = inputs.specs
-    if isinstance(specs, dict):
-        about["signature_names"] = names = _signature_names(specs)
-        specs = {name: tf.TensorSpec(spec.shape, spec.dtype, names[name]) for name, spec in specs.items()}
+def predict_proba(trainer: Trainer, inputs: Unlabelled, temperature: float = 1.0) -> np.ndarray:
+    """Returns the model's probabilities for `inputs`, as the SavedModel gives them."""
+    return np.asarray(to_probabilities(trainer.predict(inputs), temperature))
+
+
+def export_saved_model(
+    directory: Path, step: int, trainer: Trainer, inputs: ServingInputs, outputs: Postprocessing
+) -> str | None:
+    """Writes the model of `trainer`, trained to `step`, as the SavedModel of the run in `directory`.
+
+    Returns:
+      None, or the reason why the model cannot be exported. It is not raised, so that the run still gets its report.
+    """
+    metadata = {"tfcore_export": FORMAT, "step": step, **outputs._asdict(), **inputs.metadata}
+    if isinstance(inputs.specs, dict):
+        metadata["signature_names"] = names = _signature_names(inputs.specs)
+        specs = {name: tf.TensorSpec(spec.shape, spec.dtype, names[name]) for name, spec in inputs.specs.items()}
+        inputs = inputs._replace(specs=specs)
     try:
         with unmirrored():
-            module = _module(trainer, sample, dataclasses.replace(inputs, specs=specs), answers)
-        with replacing_path(directory / FOLDER) as partial:
+            module = _serving_module(trainer, inputs, outputs)
+        with replacing_path(directory / SAVED_MODEL_DIR) as partial:
             with as_os_error():
                 tf.saved_model.save(module, str(partial.absolute()), module.__call__)
-            (partial / ABOUT).parent.mkdir()
-            write_json(partial / ABOUT, about)
+            (partial / METADATA_FILE).parent.mkdir()
+            write_json(partial / METADATA_FILE, metadata)
     except (ValueError, TypeError, AttributeError, AssertionError, NotImplementedError, RuntimeError) as error:
-        remove(directory / FOLDER)
+        remove(directory / SAVED_MODEL_DIR)
         return first_line(error)
     return None
 
 
-def _module(trainer: Trainer, sample: Rows, inputs: Inputs, answers: Answers) -> tf.Module:
-    classes, threshold, temperature = answers
-    module, forward = tf.Module(), trainer.forward(sample)
-    # Only what the graph uses is tracked: the model's other attributes need not be such as TensorFlow can save.
+def _serving_module(trainer: Trainer, inputs: ServingInputs, outputs: Postprocessing) -> tf.Module:
+    """Returns the module to save. The names of its attributes are part of the stored format."""
+    classes, threshold, temperature = outputs
+    module, forward = tf.Module(), trainer.forward(inputs.sample)
+    # Only what the graph uses is tracked, since TensorFlow may be unable to save the model's other attributes.
     tables = leaves(trainer.model, tf.saved_model.experimental.TrackableResource)
     module.parts = [*named_variables(trainer.model).values(), *tables.values(), *inputs.resources]
     module.classes = tf.Variable(list(classes), trainable=False)
     if threshold is not None:
         module.threshold = tf.Variable(threshold, trainable=False, dtype=tf.float64)
 
-    def function(body: Callable[[Any], Any]) -> Any:
-        return tf.function(body, input_signature=[inputs.specs], autograph=False)
+    serving_function = tf.function(input_signature=[inputs.specs], autograph=False)
+    probability = serving_function(lambda raw: to_probabilities(forward(inputs.preprocess(raw)), temperature))
 
-    score = function(lambda raw: probabilities(forward(inputs.compact(raw)), temperature))
+    def classify(raw: RawInputs) -> dict[str, tf.Tensor]:
+        scores = probability(raw)
+        ids = tf.argmax(scores, axis=1) if threshold is None else tf.cast(scores >= module.threshold, tf.int64)
+        is_nan = tf.math.is_nan(scores if threshold is not None else scores[:, 0])
+        return {"probability": scores, "prediction": tf.where(is_nan, "", tf.gather(module.classes, ids))}
 
-    def answer(raw: Any) -> dict[str, tf.Tensor]:
-        shares = score(raw)
-        ids = tf.argmax(shares, axis=1) if threshold is None else tf.cast(shares >= module.threshold, tf.int64)
-        is_nan = tf.math.is_nan(shares if threshold is not None else shares[:, 0])
-        return {"probability": shares, "prediction": tf.where(is_nan, "", tf.gather(module.classes, ids))}
-
-    module.__call__, module.probability, module.oddities = function(answer), score, function(inputs.oddities)
+    module.__call__, module.probability = serving_function(classify), probability
+    module.oddities = serving_function(inputs.count_unusual)
     return module
 
 
 def _signature_names(columns: Iterable[str]) -> dict[str, str]:
-    """A signature's inputs must be distinct Python names. A column that has such a name keeps it."""
+    """Returns a distinct Python name for each column, as a signature needs. A column that is one keeps it."""
 
     def is_usable(name: str) -> bool:
         return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not keyword.iskeyword(name) and name != "self"

@@ -1,34 +1,41 @@
-"""Finding a run's SavedModel and what it takes, without loading TensorFlow."""
+"""Finds a run's SavedModel and reads its metadata, without loading TensorFlow."""
 
 import json
 from pathlib import Path
-from typing import Any
 
 from ..errors import InputError
+from ..typing import JsonObject
 from ..utils.files import SUMMARY
 
-FOLDER, ABOUT, FORMAT = "saved_model", "assets.extra/tfcore.json", 1
+SAVED_MODEL_DIR, METADATA_FILE, FORMAT = "saved_model", "assets.extra/tfcore.json", 1
 
 
-def about_export(directory: Path) -> dict[str, Any]:
+def about_export(directory: Path) -> JsonObject:
+    """Returns the metadata of a finished run's SavedModel, with the model's path under "folder".
+
+    Args:
+      directory: A run directory, or a sweep's, which stands for its winner's.
+
+    Raises:
+      InputError: If the run has no SavedModel of its latest weights.
+    """
     try:
         summary = json.loads((directory / SUMMARY).read_bytes())
         status = summary["status"]
     except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{directory} holds no training run; name the --run_dir of `tfcore table` or `images`."
-        ) from None
+        fix = "name the --run_dir of `tfcore table` or `images`"
+        raise InputError(f"{directory} holds no training run; {fix}.") from None
     fix = "run the command that trained it again, with this --run_dir"
     if status == "finished" and summary.get("sweep"):
         return about_export(directory / "best")
     if status != "finished":
         raise InputError(f"The run in {directory} has not finished (it was last {status}); {fix}.")
     try:
-        about = json.loads((directory / FOLDER / ABOUT).read_bytes())
+        metadata = json.loads((directory / SAVED_MODEL_DIR / METADATA_FILE).read_bytes())
     except (OSError, ValueError):
         raise InputError(f"The run in {directory} has no SavedModel; {fix}, which adds one without training.") from None
-    if about["tfcore_export"] > FORMAT:
+    if metadata["tfcore_export"] > FORMAT:
         raise InputError(f"The model in {directory} is from a newer tfcore; upgrade tfcore.")
-    if about["step"] != summary["steps"]:
+    if metadata["step"] != summary["steps"]:
         raise InputError(f"The run in {directory} has trained on since its SavedModel was written; {fix}.")
-    return about | {"folder": directory / FOLDER}
+    return metadata | {"folder": directory / SAVED_MODEL_DIR}

@@ -1,74 +1,122 @@
-"""A classifier's whole run: the loop, and then its report and its exported model."""
+"""The part that every classifier job shares: the resumable training loop, and writing the results."""
 
-import dataclasses
-import os
-from collections.abc import Iterator, Mapping
-from typing import Any, Self, TypedDict
+import abc
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol, Self, TypedDict
 
-import numpy as np
+import tensorflow as tf
 
 from ..data.rows import Rows
 from ..data.steps import default_interval, next_multiple
 from ..errors import InputError, require_whole
 from ..metrics.scores import Scores
-from ..modules.trainable import trained_variables
 from ..quality.report import PAGE, Report
 from ..runs.directory import stored_settings
 from ..runs.logs import read_lines
 from ..runs.run import Run
 from ..training.trainer import Trainer
-from ..utils.files import local_path, plain, write_text
-from .export import Answers, Inputs, export, probabilities
+from ..typing import JsonObject, MetricValues, PathLike
+from ..utils.files import local_path, plain, write_json, write_text
+from .export import Postprocessing, ServingInputs, export_saved_model
 from .stopping import EarlyStopping
 
 
 class Options(TypedDict, total=False):
-    """As the flags of these names, and a Trainer's `strategy`. Further `settings` must match on resuming."""
+    """The keyword arguments of every job.
 
-    init_from: str | os.PathLike[str] | None
+    Attributes:
+      init_from, log_every, eval_every, checkpoint_every, profile: As the flags of these names.
+      strategy: A `tf.distribute` strategy, as a `Trainer` takes it.
+      settings: Further JSON values that must be the same when the run resumes.
+    """
+
+    init_from: PathLike | None
     log_every: int | None
     eval_every: int | None
     checkpoint_every: int | None
     profile: bool
-    strategy: Any
-    settings: Mapping[str, Any]
+    strategy: tf.distribute.Strategy | None
+    settings: Mapping[str, object]
 
 
-class Job:
-    """A context manager around a `Run`. `rows` has "train", "test" and perhaps "validation"."""
+class JobRecipe(Protocol):
+    """What the loop needs of a recipe, which is a frozen dataclass."""
 
-    # Weights of the right shapes would load into a net that differs in these, and score badly for no visible reason.
-    SAME_NET: tuple[str, ...] = ("model", "preset", "hidden", "activation")
+    @property
+    def batch_size(self) -> int | None: ...
+    @property
+    def steps(self) -> int | None: ...
+    def settings(self) -> JsonObject: ...
+    def __replace__(self, *, steps: int) -> Self: ...
+
+
+class StreamedRows(Protocol):
+    """Rows that stay on disk: a function from an epoch's number to its dataset."""
+
+    @property
+    def digests(self) -> dict[str, str]: ...
+    def __call__(self, epoch: int) -> tf.data.Dataset: ...
+    def __len__(self) -> int: ...
+
+
+class Job[R: JobRecipe](abc.ABC):
+    """Trains a classifier in a run directory. It is a context manager around a `Run`.
+
+    A subclass builds the data and the trainer in `__init__`, and judges the trained model in `finish`. This class
+    calls no method of the subclass, so those two read from top to bottom.
+
+    Args:
+      directory: The run directory. None makes a new one under `runs/`.
+      recipe: The hyperparameters, with `steps` filled in.
+      trainer: What to train.
+      rows: The "train" and "test" rows, and optionally "validation".
+      settings: JSON values, beside the recipe's, that must be the same when the run resumes.
+      options: The user's keyword arguments.
+      json_files: Files to add to the directory, by name, once the run has accepted the job.
+      summarize: Turns the trainer's metrics into those that are logged and shown.
+
+    Attributes:
+      watched: The name of the rows that are evaluated during training: "validation" if there are any, else "test".
+      stopping: The job's early stopping, if any.
+      temperature: What the final model's logits are divided by. `finish` sets it, if it calibrates them that way.
+      warnings, notes: Sentences about the data, for the terminal and the report.
+    """
+
+    # These must match the run in `init_from`: its weights might load into another net, and score badly with no error.
+    MODEL_SETTINGS: tuple[str, ...] = ("model", "preset", "hidden", "activation")
 
     def __init__(
         self,
-        directory: str | os.PathLike[str] | None,
-        recipe: Any,
+        directory: PathLike | None,
+        recipe: R,
         trainer: Trainer,
-        rows: Mapping[str, Any],
-        settings: Mapping[str, Any],
+        rows: Mapping[str, Rows | StreamedRows],
+        settings: JsonObject,
         options: Options,
+        *,
+        json_files: Mapping[str, JsonObject] = {},
+        summarize: Callable[[Scores], Scores] = lambda scores: scores,
     ) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise InputError(f"A job takes no {min(unknown)}; put the training's choices in the recipe.")
         assert recipe.steps is not None
         self.recipe, self.trainer, self.rows, self.steps = recipe, trainer, rows, recipe.steps
-        # The model that the run delivers, and what its logits are divided by.
-        self.predictor, self.temperature = trainer, 1.0
+        self._json_files, self._summarize = json_files, summarize
         self.watched = "validation" if "validation" in rows else "test"
         self.log_every = options.get("log_every") or default_interval(self.steps)
         self.eval_every = options.get("eval_every") or next_multiple(max(0, self.steps // 10 - 1), self.log_every)
         require_whole("log_every", self.log_every)
         require_whole("eval_every", self.eval_every)
-        self.init_from = local_path(source).resolve() if (source := options.get("init_from")) else None
-        settings = {**recipe.settings(), "init_from": self.init_from, **settings, **options.get("settings", {})}
-        self._refuse_other_net(settings)
-        for group in ("validation", "test"):
-            settings |= {
-                f"{group}/{name}": text for name, text in (rows[group].digests if group in rows else {}).items()
-            }
-        chores: Any = {"checkpoint_every": options.get("checkpoint_every"), "profile": options.get("profile", False)}
-        self.run = Run(directory, trainer, settings=settings, init_from=self.init_from, **chores)
+
+        self.init_from = source = local_path(path).resolve() if (path := options.get("init_from")) else None
+        settings = {**recipe.settings(), "init_from": source, **settings, **options.get("settings", {})}
+        _require_same_model(stored_settings(source) if source else {}, settings, self.MODEL_SETTINGS)
+        for split in ("validation", "test"):
+            if split in rows:
+                settings |= {f"{split}/{name}": digest for name, digest in rows[split].digests.items()}
+        every, profile = options.get("checkpoint_every"), options.get("profile", False)
+        self.run = Run(directory, trainer, settings=settings, checkpoint_every=every, init_from=source, profile=profile)
+        self.temperature = 1.0
         self.stopping: EarlyStopping | None = None
         self.warnings: list[str] = []
         self.notes: list[str] = []
@@ -76,22 +124,32 @@ class Job:
 
     def __enter__(self) -> Self:
         self.run.__enter__()
-        # Once patience has run out, another total would change nothing but misstate how the weights came about.
-        if self.stopping and self.stopping.is_done:
-            self.steps = self.run.state["steps"]
-            self.recipe = dataclasses.replace(self.recipe, steps=self.steps)
-        self.run.state |= {"steps": self.steps} if self.stopping else {}
+        if self.stopping:
+            # Once patience has run out, another total would train nothing, and misstate the schedule that was used.
+            if self.stopping.should_stop:
+                self.steps = self.run.state["steps"]
+                self.recipe = self.recipe.__replace__(steps=self.steps)
+            self.run.state["steps"] = self.steps
         return self
 
-    def __exit__(self, *exception: Any) -> bool | None:
+    def __exit__(self, *exception: object) -> bool | None:
         return self.run.__exit__(*exception)
 
     @property
     def is_trained(self) -> bool:
-        return self.trainer.step >= self.steps or bool(self.stopping and self.stopping.is_done)
+        """Whether training has reached its last step or stopped early."""
+        return self.trainer.step >= self.steps or bool(self.stopping and self.stopping.should_stop)
 
     def train(self, progress_bar: bool = False) -> Iterator[tuple[Scores, Scores]]:
-        """Checks and compiles, then returns an iterator of the training rows' and the `watched` rows' scores."""
+        """Checks and compiles the model, then returns an iterator that trains it.
+
+        Args:
+          progress_bar: Whether to show one on a terminal.
+
+        Returns:
+          An iterator of `(training metrics, metrics of the watched rows)`, every `eval_every` steps and at the end.
+          A second call returns the same iterator.
+        """
         trainer = self.trainer
         if trainer.keeper is not self.run:
             raise InputError("The job is not open; train and finish it inside its `with` block.")
@@ -99,7 +157,7 @@ class Job:
             where = f"{self.run.directory} is already at step {trainer.step}"
             raise InputError(f"{where}; ask for more --steps, or use a new one.")
         if self._progress is None:
-            reports = trainer.train(
+            training = trainer.train(
                 self.rows["train"],
                 batch_size=self.recipe.batch_size,
                 steps=trainer.step if self.is_trained else self.steps,
@@ -107,116 +165,68 @@ class Job:
                 progress_bar=progress_bar,
             )
             if self.run.is_chief:
-                self._before_training()
-            self._progress = self._watch(reports)
+                for name, content in self._json_files.items():
+                    write_json(self.run.directory / name, content)
+            self._progress = self._log_and_evaluate(training)
         return self._progress
 
+    @abc.abstractmethod
     def finish(self) -> Report:
-        """Does what training is left, and writes the report and the SavedModel."""
-        for _ in self.train():
-            pass
-        run, groups = self.run, ("step", "train", self.watched)
-        lines = read_lines(run.directory) if run.is_chief else []
-        history = [{name: line[name] for name in groups if name in line} for line in lines]
-        self._settle()
-        run.record(test=self.predictor.evaluate(self.rows["test"]))
-        report = self._assess()
-        report.warnings, report.history = self.warnings, history
-        report.kept_step = self._kept_step()
-        report.notes = [*self.notes, self._training_note(), *report.notes]
-        if run.is_chief:
-            self._deliver(report)
-        kept: dict[str, Any] = {"kept_step": report.kept_step}
-        if self.stopping:  # The last record of these rows is of weights that were not kept.
-            kept["validation"] = self._validation_figures()
-        run.finish(report.summary() | kept)
-        return report
+        """Does what training is left, writes the report and the SavedModel, and returns the report."""
 
-    def _deliver(self, report: Report) -> None:
-        directory, answers = (
-            self.run.directory,
-            Answers(report.classes, report.figures.get("threshold"), self.temperature),
-        )
-        if fault := export(directory, self.trainer.step, self.predictor, self._sample(), self._inputs(), answers):
-            warning = f"There is no SavedModel, so `tfcore predict` cannot use this run: {fault}."
-            report.warnings = [*report.warnings, warning]
-        write_text(directory / PAGE, report.html())
-
-    def _watch(self, reports: Iterator[Scores]) -> Iterator[tuple[Scores, Scores]]:
+    def _log_and_evaluate(self, training: Iterator[Scores]) -> Iterator[tuple[Scores, Scores]]:
         stopping = self.stopping
-        for scores in reports:
-            is_last = scores.step == self.steps
-            is_shown = is_last or scores.step % self.eval_every == 0
-            is_check = stopping is not None and (is_last or scores.step % stopping.interval == 0)
+        for train in map(self._summarize, training):
+            is_last = train.step == self.steps
+            is_shown = is_last or train.step % self.eval_every == 0
+            is_check = stopping is not None and (is_last or train.step % stopping.interval == 0)
             if not is_shown and not is_check:
-                self.run.record(train=self._shown(scores))
+                self.run.record(train=train)
                 continue
-            watched = self.trainer.evaluate(self.rows[self.watched])
-            self.run.record(train=self._shown(scores), **{self.watched: self._shown(watched)})
+            evaluation = self.trainer.evaluate(self.rows[self.watched])
+            watched = self._summarize(evaluation)
+            self.run.record(train=train, **{self.watched: watched})
             if stopping and is_check:
-                stopping.check(self._stopping_losses(watched))
+                stopping.update(evaluation)
             if is_shown or self.is_trained:
-                yield self._shown(scores), self._shown(watched)
-            if stopping and stopping.is_done:
+                yield train, watched
+            if stopping and stopping.should_stop:
                 return
 
-    def _shown(self, scores: Scores) -> Scores:
-        return scores
+    def _train_to_end(self) -> None:
+        for _ in self.train():
+            pass
 
-    def _stopping_losses(self, validation: Scores) -> Any:
-        return validation["loss"]
+    def _write_results(
+        self, report: Report, predictor: Trainer, inputs: ServingInputs, validation: MetricValues | None = None
+    ) -> None:
+        """Logs the test metrics, exports the model, completes and writes `report`, and marks the run as finished.
 
-    def _settle(self) -> None:
-        """Makes `predictor` the model that the run delivers."""
-        if self.stopping:
-            self.stopping.keep_best()
+        Args:
+          report: The final model's report on the test rows.
+          predictor: Holds the final model.
+          inputs: What the SavedModel takes.
+          validation: The final model's validation metrics, if the last ones in the log are of other weights.
+        """
+        run, logged = self.run, ("step", "train", self.watched)
+        lines = read_lines(run.directory) if run.is_chief else []
+        report.history = [{name: line[name] for name in logged if name in line} for line in lines]
+        run.record(test=predictor.evaluate(self.rows["test"]))
+        report.warnings, report.notes = list(self.warnings), self.notes + report.notes
+        if run.is_chief:
+            outputs = Postprocessing(report.classes, report.figures.get("threshold"), self.temperature)
+            if error := export_saved_model(run.directory, self.trainer.step, predictor, inputs, outputs):
+                report.warnings.append(f"There is no SavedModel, so `tfcore predict` cannot use this run: {error}.")
+            write_text(run.directory / PAGE, report.html())
+        summary = report.summary() | {"kept_step": report.kept_step}
+        run.finish(summary | ({"validation": validation} if validation else {}))
 
-    def _kept_step(self) -> int | None:
-        steps = self.stopping.best_steps if self.stopping else []
-        return steps[0] if len(steps) == 1 else None
 
-    def _validation_figures(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in self.predictor.evaluate(self.rows["validation"]).items()
-            if name != "auc_curves"
-        }
-
-    def _scores(self, inputs: Any) -> np.ndarray:
-        return np.asarray(probabilities(self.predictor.predict(inputs), self.temperature))
-
-    def _training_note(self) -> str:
-        recipe, weights = (
-            self.recipe,
-            sum(own.variable.shape.num_elements() for own in trained_variables(self.trainer.model).values()),
-        )
-        layers = f"hidden layers of {', '.join(map(str, recipe.hidden))} ({recipe.activation})"
-        net = "The net has " + (
-            "" if recipe.unused_fields() else f"{layers if recipe.hidden else 'no hidden layer'} and "
-        )
-        best = self._kept_step()
-        kept = f", and keeps the weights of step {best:,}, which had the lowest validation loss" if best else ""
-        return (
-            f"{net}{weights:,} weights. It trained for {self.trainer.step:,} steps of {recipe.batch_size:,} rows{kept}."
-        )
-
-    def _refuse_other_net(self, settings: Mapping[str, Any]) -> None:
-        source = stored_settings(self.init_from) if self.init_from else {}
-        for name in self.SAME_NET:
-            if name in source and name in settings and source[name] != plain(settings[name]):
-                raise InputError(
-                    f"The run in --init_from has {name} {source[name] or 'unset'}, and this one "
-                    f"{plain(settings[name]) or 'unset'}; pass the same, or start with that run's --flagfile."
-                )
-
-    def _before_training(self) -> None:
-        """The run has accepted this job, so its directory may be written to."""
-
-    def _sample(self) -> Rows:
-        return self.rows["test"]
-
-    def _assess(self) -> Report:
-        raise NotImplementedError
-
-    def _inputs(self) -> Inputs:
-        raise NotImplementedError
+def _require_same_model(source: JsonObject, settings: JsonObject, names: tuple[str, ...]) -> None:
+    """Refuses `settings` that differ in one of `names` from those of the `source` of the initial weights."""
+    for name in names:
+        if name in source and name in settings and source[name] != plain(settings[name]):
+            raise InputError(
+                f"The run in --init_from has {name} {source[name] or 'unset'}, and this one "
+                f"{plain(settings[name]) or 'unset'}; pass the same, or start with that run's --flagfile."
+            )

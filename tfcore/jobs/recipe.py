@@ -1,44 +1,55 @@
-"""The choices that make up any classifier's training."""
+"""A recipe: the hyperparameters of one classifier, and the `Trainer` that follows from them."""
 
 import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import tensorflow as tf
 
-from .. import optimizers, schedules
 from ..data.steps import count_steps
 from ..errors import InputError, require_choice, require_whole
 from ..layers import MLP
 from ..losses import softmax_cross_entropy
+from ..metrics.metric import Metric
+from ..modules.trainable import trained_variables
+from ..optimizers import Optimizer, adam, momentum, sgd
+from ..schedules import Schedule, constant, cosine_decay, one_cycle
 from ..training.trainer import Trainer
+from ..typing import EncodeFunction, JsonObject, Mode, Precision, Reduction
 
-_OPTIMIZERS: dict[str, Callable[..., optimizers.Optimizer]] = {
-    "sgd": optimizers.sgd,
-    "momentum": optimizers.momentum,
-    "adam": optimizers.adam,
-}
-_SCHEDULES: dict[str, Callable[[float], schedules.Schedule]] = {
-    "one_cycle": schedules.one_cycle,
-    "cosine": schedules.cosine_decay,
-    "constant": schedules.constant,
-}
-_OF_THE_MODEL = ("hidden", "activation")
-_SHAPING_THE_WEIGHTS = ("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm", "batch_size", "seed")
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"sgd": sgd, "momentum": momentum, "adam": adam}
+SCHEDULES: dict[str, Callable[..., Schedule]] = {"one_cycle": one_cycle, "cosine": cosine_decay, "constant": constant}
+MODEL_FIELDS = ("hidden", "activation")
+TRAINING_FIELDS = ("optimizer", "learning_rate", "schedule", "weight_decay", "clip_norm", "batch_size", "seed")
+MIN_DEFAULT_STEPS = 2000
 
 
 def mlp(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activation: str) -> MLP:
+    """Returns the default model, an MLP from flattened inputs of `shape` to `classes` logits."""
     return MLP([math.prod(shape), *hidden, classes], activation)
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """`model` is called with whichever of `shape`, `classes`, `hidden` and `activation` it names."""
+    """The hyperparameters that image and table classifiers share.
 
-    # The learning rate of each optimizer, where none is given.
-    RATES: ClassVar[dict[str, float]]
+    Attributes:
+      model: Builds the net. It gets whichever of `shape`, `classes`, `hidden` and `activation` it names.
+      hidden: The widths of the hidden layers.
+      activation: "relu", "tanh" or "sigmoid".
+      optimizer: "sgd", "momentum" or "adam".
+      learning_rate: The schedule's peak. The default depends on the optimizer.
+      schedule: "one_cycle", "cosine" or "constant".
+      weight_decay, clip_norm: As the optimizers take them.
+      batch_size: Rows per step, over all devices.
+      steps, epochs: The length of training; give at most one.
+      reduction, seed, mode, precision, accumulate: As a `Trainer` takes them.
+    """
+
+    DEFAULT_LEARNING_RATES: ClassVar[dict[str, float]]  # By optimizer.
+    DEFAULT_EPOCHS: ClassVar[int]
 
     model: Callable[..., tf.Module] = mlp
     hidden: tuple[int, ...] = (256, 128)
@@ -48,54 +59,61 @@ class Recipe:
     schedule: str = "one_cycle"
     weight_decay: float = 0.002
     clip_norm: float | None = None
-    reduction: str = "mean"
+    reduction: Reduction = "mean"
     batch_size: int = 128
     steps: int | None = None
     epochs: float | None = None
     seed: int = 0
-    mode: str = "auto"
-    precision: str = "float32"
+    mode: Mode = "auto"
+    precision: Precision = "float32"
     accumulate: int = 1
 
     def default_steps(self, rows: int) -> int:
-        raise NotImplementedError
+        """Returns the length of training on `rows` rows if neither `steps` nor `epochs` is given."""
+        return max(MIN_DEFAULT_STEPS, count_steps(rows, self.batch_size, None, self.DEFAULT_EPOCHS))
 
     def for_rows(self, rows: int) -> Self:
-        """The same recipe with its `learning_rate` and `steps` filled in."""
-        require_choice("optimizer", self.optimizer, _OPTIMIZERS)
+        """Returns a copy with `learning_rate` and `steps` filled in, for `rows` training rows."""
+        require_choice("optimizer", self.optimizer, OPTIMIZERS)
         require_whole("batch_size", self.batch_size)
-        is_open = self.steps is None and self.epochs is None
-        steps = self.default_steps(rows) if is_open else count_steps(rows, self.batch_size, self.steps, self.epochs)
-        rate = self.RATES[self.optimizer] if self.learning_rate is None else self.learning_rate
+        is_default = self.steps is None and self.epochs is None
+        steps = self.default_steps(rows) if is_default else count_steps(rows, self.batch_size, self.steps, self.epochs)
+        rate = self.DEFAULT_LEARNING_RATES[self.optimizer] if self.learning_rate is None else self.learning_rate
         return dataclasses.replace(self, learning_rate=rate, steps=steps, epochs=None)
 
-    def model_takes(self, name: str) -> bool:
-        return name in inspect.signature(self.model).parameters
-
     def unused_fields(self) -> list[str]:
-        return [name for name in _OF_THE_MODEL if not self.model_takes(name)]
+        """Returns the fields that have no effect, because `model` does not take them."""
+        return [name for name in MODEL_FIELDS if name not in inspect.signature(self.model).parameters]
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> JsonObject:
+        """Returns the values that must be the same when a run resumes."""
         unused = self.unused_fields()
-        return {name: None if name in unused else getattr(self, name) for name in _OF_THE_MODEL + _SHAPING_THE_WEIGHTS}
+        return {name: None if name in unused else getattr(self, name) for name in MODEL_FIELDS + TRAINING_FIELDS}
 
-    def make_optimizer(self) -> optimizers.Optimizer:
-        require_choice("schedule", self.schedule, _SCHEDULES)
-        rate = _SCHEDULES[self.schedule](self.learning_rate or 0.0)
-        return _OPTIMIZERS[self.optimizer](rate, weight_decay=self.weight_decay, clip_norm=self.clip_norm)
+    def make_optimizer(self) -> Optimizer:
+        require_choice("schedule", self.schedule, SCHEDULES)
+        rate = SCHEDULES[self.schedule](self.learning_rate or 0.0)
+        return OPTIMIZERS[self.optimizer](rate, weight_decay=self.weight_decay, clip_norm=self.clip_norm)
 
     def make_trainer(
         self,
         shape: tuple[int, ...],
         classes: int,
-        encode: Callable[[Any], Any],
-        strategy: Any,
+        encode: EncodeFunction,
+        strategy: tf.distribute.Strategy | None,
         label_smoothing: float = 0.0,
-        metrics: Mapping[str, Any] | None = None,
+        metrics: Mapping[str, Metric] | None = None,
     ) -> Trainer:
-        """For a recipe that `for_rows` has filled in."""
+        """Returns a `Trainer` of a new model. The recipe must come from `for_rows`.
+
+        Args:
+          shape: The shape of one encoded example.
+          classes: The number of logits.
+          encode, strategy, metrics: As a `Trainer` takes them.
+          label_smoothing: The share of each label that is spread over all classes.
+        """
         return Trainer(
-            lambda: self.build(shape, classes),
+            lambda: self.build_model(shape, classes),
             self.make_optimizer(),
             loss=softmax_cross_entropy(label_smoothing),
             metrics=metrics,
@@ -108,11 +126,23 @@ class Recipe:
             accumulate=self.accumulate,
         )
 
-    def build(self, shape: tuple[int, ...], classes: int) -> tf.Module:
-        offered = {"shape": shape, "classes": classes, "hidden": self.hidden, "activation": self.activation}
-        arguments = {name: value for name, value in offered.items() if self.model_takes(name)}
+    def build_model(self, shape: tuple[int, ...], classes: int) -> tf.Module:
+        """Calls `model` with the arguments that it names."""
+        available = {"shape": shape, "classes": classes, "hidden": self.hidden, "activation": self.activation}
+        signature = inspect.signature(self.model)
+        arguments = {name: value for name, value in available.items() if name in signature.parameters}
         try:
-            inspect.signature(self.model).bind(**arguments)
+            signature.bind(**arguments)
         except TypeError as error:
-            raise InputError(f"The model is {error}; give it a default, or use {', '.join(offered)}.") from None
+            raise InputError(f"The model is {error}; give it a default, or use {', '.join(available)}.") from None
         return self.model(**arguments)
+
+    def describe(self, trainer: Trainer, best_step: int | None = None) -> str:
+        """Returns the report's sentences on the net and its training. `best_step` is what early stopping kept."""
+        weights = sum(each.variable.shape.num_elements() for each in trained_variables(trainer.model).values())
+        layers = f"hidden layers of {', '.join(map(str, self.hidden))} ({self.activation})"
+        net = "" if self.unused_fields() else f"{layers if self.hidden else 'no hidden layer'} and "
+        training = f"It trained for {trainer.step:,} steps of {self.batch_size:,} rows"
+        if best_step:
+            training += f", and keeps the weights of step {best_step:,}, which had the lowest validation loss"
+        return f"The net has {net}{weights:,} weights. {training}."

@@ -1,61 +1,79 @@
-"""Stopping once the validation loss no longer falls, and keeping the best weights."""
+"""Early stopping: ending training once the validation loss no longer falls, and keeping the best weights."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from ..members.member_trainer import MemberTrainer
+from ..metrics.scores import Scores
 from ..runs.checkpoints import weights_in
 from ..runs.run import Run
 from ..training.trainer import Trainer
+from ..typing import JsonObject, NamedArrays
 
-_MIN_INTERVAL, _MAX_INTERVAL, _CHECKS_PER_EPOCH = 20, 2000, 2
+MIN_INTERVAL, MAX_INTERVAL, CHECKS_PER_EPOCH = 20, 2000, 2
 
 
 def check_interval(rows: int, batch_size: int) -> int:
-    """A function of the data alone, so that no logging flag can change the weights."""
-    return min(_MAX_INTERVAL, max(_MIN_INTERVAL, rows // batch_size // _CHECKS_PER_EPOCH // 10 * 10))
+    """Returns the steps between validation checks. No logging flag has a part in it, as it decides the weights."""
+    return min(MAX_INTERVAL, max(MIN_INTERVAL, rows // batch_size // CHECKS_PER_EPOCH // 10 * 10))
 
 
 @dataclasses.dataclass
-class Memory:
-    """Stands in for a run where there is none."""
+class MemoryStorage:
+    """Holds the state of early stopping where there is no `Run` to checkpoint it."""
 
-    state: dict[str, Any] = dataclasses.field(default_factory=dict)
-    arrays: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    state: JsonObject = dataclasses.field(default_factory=dict)
+    arrays: NamedArrays = dataclasses.field(default_factory=dict)
 
 
+@dataclasses.dataclass(frozen=True)
 class EarlyStopping:
-    """For one model or for each member. All that it remembers is in `memory`, which a run keeps in its checkpoints."""
+    """Tracks the lowest validation loss and its weights, for one model or for each member of a `MemberTrainer`.
 
-    def __init__(self, memory: Run | Memory, trainer: Trainer, patience: float, interval: int) -> None:
-        self._memory, self._trainer, self._patience, self.interval = memory, trainer, patience, interval
+    Attributes:
+      storage: Holds all the state. A `Run` saves it in its checkpoints.
+      trainer: Whose weights to track.
+      patience: How many checks without a lower loss stop a model.
+      interval: The steps between calls of `update`.
+      monitor: From validation metrics to the loss to track: a number, or `[members]`.
+    """
+
+    storage: Run | MemoryStorage
+    trainer: Trainer
+    patience: float
+    interval: int
+    monitor: Callable[[Scores], float | np.ndarray] = lambda validation: validation["loss"]
 
     @property
     def best_steps(self) -> list[int]:
-        return self._memory.state.get("best_steps", [])
+        """The step of each model's lowest loss. Empty before the first check."""
+        return self.storage.state.get("best_steps", [])
 
     @property
-    def is_done(self) -> bool:
-        return bool(self.best_steps) and min(self._memory.state["checks_since_best"]) >= self._patience
+    def should_stop(self) -> bool:
+        """Whether every model has run out of patience."""
+        return bool(self.best_steps) and min(self.storage.state["checks_since_best"]) >= self.patience
 
-    def check(self, losses: Any) -> None:
-        state, trainer, own = self._memory.state, self._trainer, np.atleast_1d(losses)
-        # Another machine's rounding must not lead a worker to another decision.
-        losses = np.array(trainer.devices.workers.from_chief(own.tolist))
+    def update(self, validation: Scores) -> None:
+        """Copies the weights of the models that improved, and stops the members that have run out of patience."""
+        state, trainer = self.storage.state, self.trainer
+        # The chief's losses, so that another machine's rounding cannot lead a worker to another decision.
+        losses = np.array(trainer.devices.workers.from_chief(np.atleast_1d(self.monitor(validation)).tolist))
         waited = np.array(state.get("checks_since_best", [0] * len(losses)))
         best = np.array(state.get("best_losses", [np.inf] * len(losses)), float)
-        is_better = (losses < best) & (waited < self._patience)
-        state["best_steps"] = np.where(is_better, trainer.step, self.best_steps or 0).tolist()
-        state["best_losses"] = np.where(is_better, losses, best).tolist()
-        state["checks_since_best"] = (waited := np.where(is_better, 0, waited + 1)).tolist()
+        improved = (losses < best) & (waited < self.patience)
+        waited = np.where(improved, 0, waited + 1)
+        state["best_steps"] = np.where(improved, trainer.step, self.best_steps or 0).tolist()
+        state["best_losses"] = np.where(improved, losses, best).tolist()
+        state["checks_since_best"] = waited.tolist()
         if isinstance(trainer, MemberTrainer):
-            self._memory.arrays = trainer.merged(is_better, self._memory.arrays)
-            trainer.stop(waited >= self._patience)
-        elif is_better.all():
-            self._memory.arrays = weights_in(trainer.state())
+            self.storage.arrays = trainer.merged(improved, self.storage.arrays)
+            trainer.stop(waited >= self.patience)
+        elif improved.all():
+            self.storage.arrays = weights_in(trainer.state())
 
-    def keep_best(self) -> None:
-        if self._memory.arrays:
-            self._trainer.restore_weights(self._memory.arrays)
+    def restore_best_weights(self) -> None:
+        if self.storage.arrays:
+            self.trainer.restore_weights(self.storage.arrays)

@@ -1,1 +1,1 @@
-"""Many nets on one table, ranked on validation rows."""
+"""Grid search: many nets on one table, ranked on validation rows."""

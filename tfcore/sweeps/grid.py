@@ -1,4 +1,4 @@
-"""Which nets a sweep trains."""
+"""The grid of hyperparameters that a sweep searches."""
 
 import dataclasses
 import itertools
@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ..errors import InputError, require_choice, require_range, require_whole
 
-_MAX_MEMBERS, _MAX_FOLDS, _MAX_DEPTH = 100_000, 20, 20
+MAX_NETS, MAX_FOLDS, MAX_DEPTH = 100_000, 20, 20
 
 
 class Trial(NamedTuple):
-    """One configuration. `depth` hidden layers each have `width` units."""
+    """One point of the grid: an MLP with `depth` hidden layers of `width` units."""
 
     activation: str
     width: int
@@ -30,9 +30,15 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Grid:
-    """Every combination is trained with `seeds` seeds, on each of `folds` folds or else on one split.
+    """The values to search. Every combination of the lists is a trial.
 
-    Without `learning_rates`, the rate is the recipe's.
+    Attributes:
+      activations: Some of "relu", "tanh" and "sigmoid".
+      widths: Units in each hidden layer.
+      depths: Numbers of hidden layers.
+      learning_rates: The schedule's peaks. None stands for the recipe's.
+      seeds: How many times each trial is trained, with consecutive seeds.
+      folds: The folds of cross-validation. None stands for one split.
     """
 
     activations: Sequence[str] = ("relu", "tanh")
@@ -54,17 +60,18 @@ class Grid:
             require_whole("A width", width)
         for depth in self.depths:
             require_whole("A depth", depth)
-            require_range("A depth", depth, below=_MAX_DEPTH + 1)
+            require_range("A depth", depth, below=MAX_DEPTH + 1)
         for rate in lists["learning_rates"]:
             require_range("A learning rate", rate, zero=False)
         require_whole("seeds", self.seeds)
         if self.folds is not None:
             require_whole("folds", self.folds, least=2)
-            require_range("folds", self.folds, below=_MAX_FOLDS + 1)
-        if (count := math.prod(map(len, lists.values())) * self.seeds * (self.folds or 1)) > _MAX_MEMBERS:
-            raise InputError(f"That is {count:,} nets, and a sweep takes at most {_MAX_MEMBERS:,}; use a smaller grid.")
+            require_range("folds", self.folds, below=MAX_FOLDS + 1)
+        if (count := math.prod(map(len, lists.values())) * self.seeds * (self.folds or 1)) > MAX_NETS:
+            raise InputError(f"That is {count:,} nets, and a sweep takes at most {MAX_NETS:,}; use a smaller grid.")
 
-    def trials(self, usual_rate: float) -> list[Trial]:
-        rates = [usual_rate] if self.learning_rates is None else self.learning_rates
-        every = itertools.product(self.activations, map(int, self.widths), map(int, self.depths), map(float, rates))
-        return list(dict.fromkeys(Trial(*choice) for choice in every))
+    def trials(self, default_rate: float) -> list[Trial]:
+        """Returns every distinct combination, at `default_rate` if there are no `learning_rates`."""
+        rates = [default_rate] if self.learning_rates is None else self.learning_rates
+        lists = self.activations, map(int, self.widths), map(int, self.depths), map(float, rates)
+        return list(dict.fromkeys(itertools.starmap(Trial, itertools.product(*lists))))

@@ -1,8 +1,8 @@
-"""Ranking a sweep's trials, and saying which cannot be told from the best."""
+"""Ranks a sweep's trials, and tests which of them differ significantly from the best."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,122 +13,142 @@ from ..quality.decision import Decision, answers
 from ..quality.figures import confusion_of, log_loss
 from ..quality.ranking import class_rankings, mean_auc
 from ..quality.verdict import gives_one_answer
+from ..typing import JsonObject
 from .grid import Trial
-from .groups import Outcome
+from .groups import ValidationOutput
+
+# A variance, and its degrees of freedom.
+type Variance = tuple[float, int]
+type Loader = Callable[[Trial], list[ValidationOutput]]
 
 
-def ranked(
-    trials: Sequence[Trial], outcomes: Callable[[Trial], list[Outcome]], labels: list[np.ndarray], decision: Decision
-) -> list[dict[str, Any]]:
-    """A row for each trial, best first. `outcomes` has one for each seed, and `labels` an array for each fold."""
-    rows = {trial: _Judged(outcomes(trial), labels, decision).row() for trial in trials}
-    sign, figure = (1, "cost") if decision.costs else (-1, "auc")
+class MemberResult(NamedTuple):
+    """One member's predictions and metrics on its own validation rows, which are `rows` of all the folds'."""
+
+    seed_index: int
+    rows: slice
+    labels: np.ndarray
+    logits: np.ndarray
+    metrics: dict[str, float]
+
+
+def rank_trials(
+    trials: Sequence[Trial], load_outputs: Loader, labels: list[np.ndarray], decision: Decision
+) -> list[JsonObject]:
+    """Returns a row of `results.csv` for each trial, best first.
+
+    Args:
+      trials: What to rank.
+      load_outputs: From a trial to its output for each seed. Only a few are in memory at a time.
+      labels: The validation labels of each fold.
+      decision: With costs, trials are ranked by their mean cost; otherwise by their mean AUC.
+    """
+    rows = {trial: TrialResult(load_outputs(trial), labels, decision).summary() for trial in trials}
+    sign, metric = (1, "cost") if decision.costs else (-1, "auc")
     usable = [trial for trial in trials if rows[trial]["diverged"] < rows[trial]["members"]]
     if not usable:
         raise Diverged("Every net diverged; use lower --learning_rates, or --clip_norm.", 0)
-    usable.sort(key=lambda trial: (rows[trial]["diverged"] > 0, sign * rows[trial][figure], rows[trial]["loss"]))
-    best, joined = _Judged(outcomes(usable[0]), labels, decision), np.concatenate(labels)
-    best_moves, best_noise = best.row_moves(), best.seed_noise(figure)
+    usable.sort(key=lambda trial: (rows[trial]["diverged"] > 0, sign * rows[trial][metric], rows[trial]["loss"]))
+
+    best, best_row = TrialResult(load_outputs(usable[0]), labels, decision), rows[usable[0]]
+    best_influences, all_labels = best.influences(), np.concatenate(labels)
     for trial in usable[1:]:
-        judged = _Judged(outcomes(trial), labels, decision)
-        by_rows = uncertainty.standard_error_of(joined, judged.row_moves() - best_moves) ** 2, len(joined)
-        margin = _margin([by_rows, judged.seed_noise(figure), best_noise], len(usable) - 1)
-        is_close = not abs(rows[trial][figure] - rows[usable[0]][figure]) > margin
+        result, row = TrialResult(load_outputs(trial), labels, decision), rows[trial]
+        paired_error = uncertainty.standard_error_of(all_labels, result.influences() - best_influences)
+        variances = [(paired_error**2, len(all_labels)), result.seed_variance(metric), best.seed_variance(metric)]
+        is_close = not abs(row[metric] - best_row[metric]) > _critical_difference(variances, len(usable) - 1)
         # A failed member widens a trial's spread, which must not count in its favour.
-        is_frailer = any(rows[trial][name] and not rows[usable[0]][name] for name in ("collapsed", "diverged"))
-        rows[trial]["too_close_to_best"] = bool(is_close and not is_frailer)
+        fails_more = any(row[name] and not best_row[name] for name in ("collapsed", "diverged"))
+        row["too_close_to_best"] = bool(is_close and not fails_more)
     order = [*usable, *(trial for trial in trials if rows[trial]["diverged"] == rows[trial]["members"])]
     return [{"rank": rank, **trial._asdict(), **rows[trial]} for rank, trial in enumerate(order, 1)]
 
 
-def sound_seed(outcomes: list[Outcome], labels: list[np.ndarray], decision: Decision) -> int:
-    return _Judged(outcomes, labels, decision).sound_seed()
+class TrialResult:
+    """The validation results of one trial's members. Those that diverged are counted, and otherwise left out.
 
+    Args:
+      outputs: The trial's output for each seed.
+      labels: The validation labels of each fold.
+      decision: Sets the threshold and the costs.
+    """
 
-def _margin(variances: list[tuple[float, int]], rivals: int) -> float:
-    """Welch's t, shared among the rivals, so that the truly best trial stays within it in 95% of sweeps."""
-    total = sum(variance for variance, _ in variances)
-    if not total:
-        return 0.0
-    freedom = total**2 / sum(variance**2 / degrees for variance, degrees in variances)
-    return special.stdtrit(freedom, 1 - 0.05 / rivals) * math.sqrt(total)
-
-
-class _Judged:
-    """One trial's members, each on its own held-out rows. Those that diverged are only counted."""
-
-    def __init__(self, outcomes: list[Outcome], labels: list[np.ndarray], decision: Decision) -> None:
-        self._decision, self._count = decision, len(outcomes) * len(labels)
+    def __init__(self, outputs: list[ValidationOutput], labels: list[np.ndarray], decision: Decision) -> None:
+        self._decision, self._member_count = decision, len(outputs) * len(labels)
         ends = np.cumsum([0, *map(len, labels)])
-        self._rows = int(ends[-1])
-        self._members = [
-            (seed, slice(*ends[fold : fold + 2]), own, outcome.logits[ends[fold] : ends[fold + 1]].astype(np.float64))
-            for seed, outcome in enumerate(outcomes)
-            for fold, own in enumerate(labels)
-            if not outcome.diverged[fold]
-        ]
-        self._figures = [self._figures_of(own, logits) for _, _, own, logits in self._members]
+        self._row_count, self._members = int(ends[-1]), list[MemberResult]()
+        for seed_index, output in enumerate(outputs):
+            for fold in np.flatnonzero(~output.diverged):
+                rows = slice(ends[fold], ends[fold + 1])
+                logits = output.logits[rows].astype(np.float64)
+                metrics = self._metrics(labels[fold], logits)
+                self._members.append(MemberResult(seed_index, rows, labels[fold], logits, metrics))
 
-    def row(self) -> dict[str, Any]:
-        row: dict[str, Any] = {"members": self._count}
-        for name in (
-            "auc",
-            "errors",
-            "false_positives",
-            "false_negatives",
-            "loss",
-            *["cost"] * bool(self._decision.costs),
-        ):
-            values = [figures[name] for figures in self._figures]
+    def summary(self) -> JsonObject:
+        """Returns the metrics' means and standard deviations over the members, and the counts of failed members."""
+        row: JsonObject = {"members": self._member_count}
+        names = ["auc", "errors", "false_positives", "false_negatives", "loss"]
+        for name in [*names, "cost"] if self._decision.costs else names:
+            values = self._values(name)
             row[name] = float(np.mean(values)) if values else math.nan
             if name in ("auc", "errors", "cost"):
                 row[f"{name}_deviation"] = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
-        row["collapsed"] = sum(figures["collapsed"] for figures in self._figures)
-        return row | {"diverged": self._count - len(self._members), "too_close_to_best": False}
+        row["collapsed"] = sum(self._values("collapsed"))
+        return row | {"diverged": self._member_count - len(self._members), "too_close_to_best": False}
 
-    def sound_seed(self) -> int:
-        """The index of the first seed with the most members that neither collapsed nor diverged."""
-        sound = [not figures["collapsed"] for figures in self._figures]
-        return int(np.bincount([seed for seed, *_ in self._members], sound).argmax())
+    def most_stable_seed(self) -> int:
+        """Returns the index of the first seed with the most members that neither collapsed nor diverged."""
+        is_stable = [not collapsed for collapsed in self._values("collapsed")]
+        return int(np.bincount([member.seed_index for member in self._members], is_stable).argmax())
 
-    def row_moves(self) -> np.ndarray:
-        """How far each held-out row moves the figure that ranks."""
-        moves = np.zeros(self._rows)
-        for _, rows, labels, logits in self._members:
-            scores = _scores(logits)
+    def influences(self) -> np.ndarray:
+        """Returns `[rows]`, the influence of each validation row on the mean cost, or without costs the mean AUC."""
+        total = np.zeros(self._row_count)
+        for _, rows, labels, logits, _ in self._members:
+            scores = _probabilities(logits)
             if self._decision.costs:
-                moves[rows] += np.take(self._decision.costs, labels) * (self._answers(labels, scores) != labels)
+                total[rows] += np.take(self._decision.costs, labels) * (self._predictions(labels, scores) != labels)
             else:
-                moves[rows] += uncertainty.influences(class_rankings(labels, scores))
-        return moves / len(self._members)
+                total[rows] += uncertainty.influences(class_rankings(labels, scores))
+        return total / len(self._members)
 
-    def seed_noise(self, figure: str) -> tuple[float, int]:
-        """The variance of the mean over seeds, and its degrees of freedom."""
-        seeds = np.unique([seed for seed, *_ in self._members], return_inverse=True)[1]
-        means = np.bincount(seeds, [figures[figure] for figures in self._figures]) / np.bincount(seeds)
+    def seed_variance(self, metric: str) -> Variance:
+        """Returns the variance of `metric`'s mean over the seeds."""
+        seeds = np.unique([member.seed_index for member in self._members], return_inverse=True)[1]
+        means = np.bincount(seeds, self._values(metric)) / np.bincount(seeds)
         return (float(means.var(ddof=1) / len(means)), len(means) - 1) if len(means) > 1 else (0.0, 1)
 
-    def _answers(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Costs go by the formula: a search on the rows that rank would favour the erratic nets."""
+    def _values(self, metric: str) -> list[float]:
+        return [member.metrics[metric] for member in self._members]
+
+    def _predictions(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        # Costs set the threshold by their formula: a search on the rows that rank would favour erratic nets.
         held_out = (labels, scores) if self._decision.min_recall else None
         return answers(scores, self._decision.choose(scores, held_out)[0] if scores.ndim == 1 else None)
 
-    def _figures_of(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, Any]:
-        scores = _scores(logits)
-        confusion = confusion_of(labels, self._answers(labels, scores), max(2, logits.shape[1]))
-        wrong = confusion[[0, 1], [1, 0]] if scores.ndim == 1 else [math.nan, math.nan]
+    def _metrics(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+        scores = _probabilities(logits)
+        confusion = confusion_of(labels, self._predictions(labels, scores), max(2, logits.shape[1]))
+        errors = confusion[[0, 1], [1, 0]] if scores.ndim == 1 else [math.nan, math.nan]
         return {
             "auc": mean_auc(class_rankings(labels, scores)),
             "errors": len(labels) - confusion.trace(),
-            "false_positives": wrong[0],
-            "false_negatives": wrong[1],
+            "false_positives": errors[0],
+            "false_negatives": errors[1],
             "loss": log_loss(labels, scores),
-            "cost": np.dot(self._decision.costs or (1, 1), wrong),
+            "cost": np.dot(self._decision.costs or (1, 1), errors),
             "collapsed": int(gives_one_answer(confusion)),
         }
 
 
-def _scores(logits: np.ndarray) -> np.ndarray:
-    if logits.shape[1] == 1:
-        return special.expit(logits[:, 0])
-    return special.softmax(logits, axis=1)
+def _critical_difference(variances: list[Variance], comparisons: int) -> float:
+    """Returns the least significant gap by Welch's one-sided t-test at 5%, with Bonferroni's correction."""
+    total = sum(value for value, _ in variances)
+    if not total:
+        return 0.0
+    degrees_of_freedom = total**2 / sum(value**2 / degrees for value, degrees in variances)
+    return special.stdtrit(degrees_of_freedom, 1 - 0.05 / comparisons) * math.sqrt(total)
+
+
+def _probabilities(logits: np.ndarray) -> np.ndarray:
+    return special.expit(logits[:, 0]) if logits.shape[1] == 1 else special.softmax(logits, axis=1)

@@ -1,40 +1,40 @@
-"""A sweep's `report.html`."""
+"""Renders a sweep's `report.html`."""
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from matplotlib.axes import Axes
 
 from ..quality.page import render
+from .results import Results
 
-if TYPE_CHECKING:
-    from .results import Results
-
-_COLOURS = {"relu": "#1f5fa8", "tanh": "#e08a1e", "sigmoid": "#2e8b6a"}
-_STYLES = ["--o", "-s", ":^", "-.D"]
+COLOURS = {"relu": "#1f5fa8", "tanh": "#e08a1e", "sigmoid": "#2e8b6a"}
+LINE_STYLES = ["--o", "-s", ":^", "-.D"]
 
 
-def page(results: "Results") -> str:
+def render_page(results: Results) -> str:
     return render(__package__, results, results=results, against_width=against_width)
 
 
-def against_width(figure: str, title: str) -> Callable[[Axes, "Results"], None]:
-    """A line for each activation and depth. Of several learning rates, each point has the best ranked."""
+def against_width(metric: str, title: str) -> Callable[[Axes, Results], None]:
+    """Returns a function that plots `metric` against width, with `title` on the y axis.
 
-    def draw(axes: Axes, results: "Results") -> None:
-        lines: dict[tuple[str, int], dict[int, Any]] = {}
+    Each activation and depth is a line. Of several learning rates, each point shows the best ranked.
+    """
+
+    def draw(axes: Axes, results: Results) -> None:
+        lines: dict[tuple[str, int], dict[int, float]] = {}
         for row in results.rows:
-            lines.setdefault((row["activation"], row["depth"]), {}).setdefault(row["width"], row[figure])
+            lines.setdefault((row["activation"], row["depth"]), {}).setdefault(row["width"], row[metric])
         depths, widths = (sorted({row[name] for row in results.rows}) for name in ("depth", "width"))
         for (activation, depth), points in sorted(lines.items()):
-            style, label = _STYLES[depths.index(depth) % len(_STYLES)], f"{activation}, depth {depth}"
-            axes.plot(*zip(*sorted(points.items()), strict=True), style, color=_COLOURS[activation], label=label, ms=4)
+            style, label = LINE_STYLES[depths.index(depth) % len(LINE_STYLES)], f"{activation}, depth {depth}"
+            axes.plot(*zip(*sorted(points.items()), strict=True), style, color=COLOURS[activation], label=label, ms=4)
         axes.set_xscale("log", base=2)
         axes.minorticks_off()
-        shown = widths[:: math.ceil(len(widths) / 10)]
-        axes.set_xticks(shown, list(map(str, shown)))
-        axes.set(xlabel="Width of each hidden layer", ylabel=title, ylim=(None if figure == "auc" else 0, None))
+        ticks = widths[:: math.ceil(len(widths) / 10)]
+        axes.set_xticks(ticks, list(map(str, ticks)))
+        axes.set(xlabel="Width of each hidden layer", ylabel=title, ylim=(None if metric == "auc" else 0, None))
         axes.ticklabel_format(axis="y", useOffset=False)
         axes.legend()
 

@@ -1,16 +1,17 @@
-"""The default for tables: three kinds of model on five folds, blended by how they do out of fold."""
+"""The default job for tables: three kinds of model, each on five folds, blended by their out-of-fold logits."""
 
 import dataclasses
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
 from ..data.rows import Rows
 from ..data.steps import count_steps
-from ..errors import Diverged, require_whole
-from ..jobs.export import probabilities
+from ..errors import Diverged, InputError, require_whole
+from ..jobs.export import to_probabilities
+from ..jobs.job import Job, Options
 from ..jobs.stopping import EarlyStopping
 from ..layers import SlimMLP
 from ..members.member import Member
@@ -18,146 +19,173 @@ from ..members.member_trainer import MemberTrainer
 from ..metrics.metric import accuracy
 from ..metrics.scores import Scores
 from ..optimizers import adam, sgd
-from ..quality.decision import answers
+from ..quality.decision import Decision, answers
 from ..quality.figures import log_loss
 from ..quality.ranking import class_rankings, mean_auc
+from ..quality.report import Report
 from ..schedules import one_cycle
 from ..training.trainer import Trainer
+from ..typing import JsonObject, MetricValues, Mode, PathLike, Precision
 from .blend import Blend, fit_blend
+from .columns.encoding import Encoding
+from .encoded_table import EncodedTable
 from .split import folds
-from .table_job import Setup, TableJob
+from .table import Part, Table
 
 
-class Kind(NamedTuple):
+class BaseModel(NamedTuple):
+    """One kind of model in the ensemble, which is trained once on each fold."""
+
     name: str
-    sees_bins: bool
+    uses_bins: bool
     hidden: tuple[int, ...]
     activation: str
     learning_rate: float
     weight_decay: float
 
 
-# Stored runs resume with these. Other kinds need another `_VERSION`, and these kept for it.
-_VERSION = 1
-_KINDS = (
-    Kind("a linear model", False, (), "relu", 0.03, 0.03),
-    Kind("a net on standardised numbers", False, (32, 32), "relu", 0.01, 0.03),
-    Kind("a net on quantile bins", True, (64,), "tanh", 0.01, 0.3),
+# Stored runs resume with these models. A change needs a new VERSION, with these kept for the old one.
+VERSION = 1
+BASE_MODELS = (
+    BaseModel("a linear model", False, (), "relu", 0.03, 0.03),
+    BaseModel("a net on standardised numbers", False, (32, 32), "relu", 0.01, 0.03),
+    BaseModel("a net on quantile bins", True, (64,), "tanh", 0.01, 0.3),
 )
-_FOLDS, _MIN_CHECKS, _MIN_INTERVAL = 5, 15, 50
-_EPOCHS, _MIN_STEPS, _MAX_STEPS, _MIN_EPOCHS = 20, 1500, 20_000, 2
+MAX_FOLDS, MIN_CHECKS, MIN_INTERVAL = 5, 15, 50
+DEFAULT_EPOCHS, MIN_STEPS, MAX_STEPS, MIN_EPOCHS = 20, 1500, 20_000, 2
 # Small tables have small batches and cheap steps, and need more of them to sharpen a clean boundary.
-_MIN_ROWS_SEEN = 128_000
-# Weight decay acts per step, so it is eased where an epoch has more steps than this.
-_SHORT_EPOCH = 100
+MIN_ROWS_SEEN = 128_000
+# Weight decay acts per step, so it is scaled down where an epoch has more steps than this.
+MAX_DECAY_STEPS_PER_EPOCH = 100
 
 
 @dataclasses.dataclass(frozen=True)
 class EnsembleRecipe:
-    """The few choices of an `EnsembleJob`. The batch size and the steps follow from the rows unless given."""
+    """The hyperparameters of an `EnsembleJob`, each as the flag of that name.
+
+    Attributes:
+      batch_size: Rows per step for each member. The default is 32 to 256, by the size of the table.
+      steps, epochs: The length of training; give at most one. The default is 20 epochs, within limits.
+      seed, mode, precision, accumulate: As a `Trainer` takes them.
+    """
 
     batch_size: int | None = None
     steps: int | None = None
     epochs: float | None = None
     seed: int = 0
-    mode: str = "auto"
-    precision: str = "float32"
+    mode: Mode = "auto"
+    precision: Precision = "float32"
     accumulate: int = 1
 
-    def for_rows(self, rows: int) -> "EnsembleRecipe":
+    def for_rows(self, rows: int) -> Self:
+        """Returns a copy with `batch_size` and `steps` filled in, for members that each train on `rows` rows."""
         batch = min(256, max(32, 2 ** round(math.log2(rows / 32)))) if self.batch_size is None else self.batch_size
         require_whole("batch_size", batch)
         if self.steps is None and self.epochs is None:
-            usual, least = (count_steps(rows, batch, None, epochs) for epochs in (_EPOCHS, _MIN_EPOCHS))
-            steps = max(_MIN_STEPS, _MIN_ROWS_SEEN // max(32, batch), least, min(usual, _MAX_STEPS))
+            default, minimum = (count_steps(rows, batch, None, epochs) for epochs in (DEFAULT_EPOCHS, MIN_EPOCHS))
+            steps = max(MIN_STEPS, MIN_ROWS_SEEN // max(32, batch), minimum, min(default, MAX_STEPS))
         else:
             steps = count_steps(rows, batch, self.steps, self.epochs)
         return dataclasses.replace(self, batch_size=batch, steps=steps, epochs=None)
 
     def unused_fields(self) -> list[str]:
+        """Returns the fields that have no effect, as `Recipe.unused_fields` does. Here there are none."""
         return []
 
-    def settings(self) -> dict[str, Any]:
-        return {"ensemble": _VERSION, "batch_size": self.batch_size, "seed": self.seed, "hidden": None}
+    def settings(self) -> JsonObject:
+        """Returns the values that must be the same when a run resumes."""
+        return {"ensemble": VERSION, "batch_size": self.batch_size, "seed": self.seed, "hidden": None}
 
 
-class EnsembleJob(TableJob):
-    """What `tfcore table` does when no flag names a net. It is used like a `TableJob`, with an `EnsembleRecipe`."""
+class EnsembleJob(Job[EnsembleRecipe]):
+    """Trains the default ensemble on a table, as `tfcore table` does. It is used like a `TableJob`.
 
-    _RECIPE, _NAME = EnsembleRecipe, "the ensemble"
+    Member `i` is base model `i // folds`, trained on all the folds but `i % folds`.
+
+    Args:
+      table: From `load_table`.
+      directory: The run directory, which is resumed if it holds this run. None makes a new one under `runs/`.
+      recipe: The hyperparameters.
+      decision: How to choose the threshold.
+      **options: `log_every`, `eval_every`, `checkpoint_every`, `profile`, `strategy` and `settings`.
+    """
+
     trainer: MemberTrainer
+    stopping: EarlyStopping
 
-    def _set_up(self, recipe: Any, strategy: Any) -> Setup:
-        train, classes = self._table.train, len(self._table.classes)
-        self._encode(train, "quantile")
-        count = min(_FOLDS, int(np.bincount(train.labels[np.unique(train.groups, return_index=True)[1]]).max()))
-        self._is_held_out = folds(train.labels, max(2, count), train.groups)[:, None] == np.arange(max(2, count))
-        inputs, rows_each = self.encoding.rows_of(train.cells), int((~self._is_held_out).sum(axis=0).max())
-        recipe = recipe.for_rows(rows_each)
-        ease = min(1.0, _SHORT_EPOCH * recipe.batch_size / rows_each)
+    def __init__(
+        self,
+        table: Table,
+        directory: PathLike | None = None,
+        recipe: EnsembleRecipe | None = None,
+        decision: Decision | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        recipe, self._decision, train = recipe or EnsembleRecipe(), decision or Decision(), table.train
+        if not isinstance(recipe, EnsembleRecipe):
+            raise InputError(f"EnsembleJob takes a tfcore.EnsembleRecipe, not {type(recipe).__name__}.")
+        self._decision.check(len(table.classes), probabilities=True)
+        if options.get("init_from"):
+            raise InputError("An ensemble cannot start from other weights, which may have seen its held-out rows.")
 
-        encodings = {True: self.encoding, False: self.encoding.without_bins()}
+        # The same rows train and validate: a column of example weights for each fold says which do what.
+        self._data = data = EncodedTable(table, train, "quantile", directory)
+        self.encoding, self._is_held_out = data.encoding, _held_out_mask(train)
+        inputs, fold_count = self.encoding.rows_of(train.cells), self._is_held_out.shape[1]
+        rows = {"train": Rows(inputs, train.labels, ~self._is_held_out), "test": data.test}
+        rows["validation"] = Rows(inputs, train.labels, self._is_held_out)
 
-        def member(kind: Kind) -> Member:
-            own = encodings[kind.sees_bins]
-            build = functools.partial(SlimMLP, [own.width, *kind.hidden, classes], kind.activation, own.expand)
-            return Member(None, kind.learning_rate, kind.weight_decay * ease, None, build)
-
-        members = [member(kind) for kind in _KINDS for _ in self._is_held_out.T]
-        seeds = np.random.RandomState(recipe.seed % 2**31).randint(2**31, size=len(members), dtype=np.int64).tolist()
+        rows_per_member = int((~self._is_held_out).sum(axis=0).max())
+        recipe = recipe.for_rows(rows_per_member)
+        assert recipe.batch_size
+        decay_scale = min(1.0, MAX_DECAY_STEPS_PER_EPOCH * recipe.batch_size / rows_per_member)
         trainer = MemberTrainer(
             None,
             adam(one_cycle(1.0)),
-            [dataclasses.replace(each, seed=seed) for each, seed in zip(members, seeds, strict=True)],
+            _members(self.encoding, len(table.classes), fold_count, decay_scale, recipe.seed),
             metrics={"accuracy": accuracy()},
             seed=recipe.seed,
             mode=recipe.mode,
-            strategy=strategy,
+            strategy=options.get("strategy"),
             precision=recipe.precision,
             accumulate=recipe.accumulate,
         )
-        rows = {"train": Rows(inputs, train.labels, ~self._is_held_out), "test": self._rows(self._table.test)}
-        return Setup(recipe, trainer, rows | {"validation": Rows(inputs, train.labels, self._is_held_out)})
+        files = data.json_files
+        super().__init__(directory, recipe, trainer, rows, table.settings, options, json_files=files, summarize=_mean)
+        # Each base model keeps its best weights, but none stops: the falling rate often brings a late gain.
+        interval = _check_interval(self.steps, len(inputs) // recipe.batch_size)
+        self.stopping = EarlyStopping(self.run, trainer, math.inf, interval, _base_model_losses)
+        self.notes = data.notes(f"{len(inputs):,} train, in {fold_count} folds, {len(data.test):,} test")
+        self.warnings = data.warnings
 
-    def _early_stopping(self) -> EarlyStopping:
-        """Each kind keeps its best weights, but none stops: the falling rate often brings a late gain."""
-        interval = min(self.steps // _MIN_CHECKS, max(_MIN_INTERVAL, len(self.rows["train"]) // self.recipe.batch_size))
-        round_to = 100 if interval >= 100 else 10  # So that the printed scores need no evaluation of their own.
-        return EarlyStopping(self.run, self.trainer, math.inf, max(10, interval // round_to * round_to))
+    def finish(self) -> Report:
+        """Does what training is left, blends the members, and writes the report and the SavedModel."""
+        self._train_to_end()
+        blend, out_of_fold = self._settle()
+        predictor = Trainer(blend, sgd(0.0), strategy=self.trainer.devices.strategy)  # It only evaluates.
+        labels = self._data.table.train.labels
+        report = self._data.report("the ensemble", predictor, self._decision, (labels, out_of_fold))
+        report.notes.insert(0, self._describe())
+        self._write_results(report, predictor, self._data.serving_inputs(), _metrics(labels, out_of_fold))
+        return report
 
-    def _shown(self, scores: Scores) -> Scores:
-        """The mean over the members."""
-        return Scores(scores.step, lambda: {name: np.mean(scores[name]) for name in scores})
-
-    def _stopping_losses(self, validation: Scores) -> np.ndarray:
-        """A kind's folds keep the same step. Each one's own best would fit the noise of its few held-out rows."""
-        by_kind = validation["loss"].reshape(len(_KINDS), -1)
-        return np.repeat(by_kind.mean(axis=1), by_kind.shape[1])
-
-    def _settle(self) -> None:
-        super()._settle()
-        labels, fold_count = self._table.train.labels, self._is_held_out.shape[1]
-        logits = np.zeros((len(_KINDS), len(labels), len(self._table.classes)), np.float32)
-        for index, own in enumerate(self.trainer.own_outputs(self.rows["validation"])):
-            logits[index // fold_count, self._is_held_out[:, index % fold_count], -own.shape[1] :] = own
+    def _settle(self) -> tuple[Blend, np.ndarray]:
+        """Restores the best weights and fits the blend. Returns it, and its out-of-fold probabilities."""
+        self.stopping.restore_best_weights()
+        table, fold_count = self._data.table, self._is_held_out.shape[1]
+        logits = np.zeros((len(BASE_MODELS), len(table.train.labels), len(table.classes)), np.float32)
+        for member, outputs in enumerate(self.trainer.own_outputs(self.rows["validation"])):
+            model, fold = divmod(member, fold_count)
+            # Of two classes a member has one logit, which is the second class's.
+            logits[model, self._is_held_out[:, fold], -outputs.shape[1] :] = outputs
         if not np.isfinite(logits).all():
             raise Diverged("A member diverged before its first check; name one net with --hidden.", self.trainer.step)
-        self._weights, self._offsets = fit_blend(logits, labels)
-        self._out_of_fold = np.asarray(probabilities(np.tensordot(self._weights, logits, 1) + self._offsets))
+        self._weights, self._offsets = fit_blend(logits, table.train.labels)
         blend = Blend(self.trainer.model, np.repeat(self._weights, fold_count) / fold_count, self._offsets)
-        self.predictor = Trainer(blend, sgd(0.0), strategy=self.trainer.devices.strategy)
+        return blend, np.asarray(to_probabilities(np.tensordot(self._weights, logits, 1) + self._offsets))
 
-    def _validation_scores(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._table.train.labels, self._out_of_fold
-
-    def _validation_figures(self) -> dict[str, Any]:
-        labels, scores = self._validation_scores()
-        right = np.mean(answers(scores, 0.5) == labels)
-        figures = {"rows": len(labels), "loss": log_loss(labels, scores), "accuracy": right}
-        return figures | {"auc": mean_auc(class_rankings(labels, scores))}
-
-    def _training_note(self) -> str:
-        parts = [f"{kind.name} (weight {weight:.2f})" for kind, weight in zip(_KINDS, self._weights, strict=True)]
+    def _describe(self) -> str:
+        parts = [f"{base.name} (weight {weight:.2f})" for base, weight in zip(BASE_MODELS, self._weights, strict=True)]
         return (
             f"The ensemble blends {', '.join(parts[:-1])} and {parts[-1]}. Each was trained on "
             f"{self._is_held_out.shape[1]} folds for {self.trainer.step:,} steps of {self.recipe.batch_size:,} rows, "
@@ -165,7 +193,48 @@ class EnsembleJob(TableJob):
             "threshold. The learning curves are means over the members."
         )
 
-    def _sizes(self) -> str:
-        return (
-            f"{len(self.rows['train']):,} train, in {self._is_held_out.shape[1]} folds, {len(self.rows['test']):,} test"
-        )
+
+def _held_out_mask(train: Part) -> np.ndarray:
+    """Returns bools `[rows, folds]`, true in the fold that holds each row out. A tiny table has fewer folds."""
+    distinct_rows = np.unique(train.groups, return_index=True)[1]
+    count = int(np.clip(np.bincount(train.labels[distinct_rows]).max(), 2, MAX_FOLDS))
+    return folds(train.labels, count, train.groups)[:, None] == np.arange(count)
+
+
+def _members(encoding: Encoding, classes: int, fold_count: int, decay_scale: float, seed: int) -> list[Member]:
+    """Returns a member for each base model and fold."""
+    members, shape = [], (len(BASE_MODELS), fold_count)
+    seeds = np.random.RandomState(seed % 2**31).randint(2**31, size=shape, dtype=np.int64).tolist()
+    without_bins = encoding.without_bins()
+    for base, fold_seeds in zip(BASE_MODELS, seeds, strict=True):
+        features = encoding if base.uses_bins else without_bins
+        build = functools.partial(SlimMLP, [features.width, *base.hidden, classes], base.activation, features.expand)
+        weight_decay = base.weight_decay * decay_scale
+        members += [Member(fold_seed, base.learning_rate, weight_decay, model=build) for fold_seed in fold_seeds]
+    return members
+
+
+def _check_interval(steps: int, steps_per_epoch: int) -> int:
+    """Returns the steps between validation checks: a round number, so that printed scores can share a check."""
+    interval = min(steps // MIN_CHECKS, max(MIN_INTERVAL, steps_per_epoch))
+    multiple = 100 if interval >= 100 else 10
+    return max(10, interval // multiple * multiple)
+
+
+def _mean(scores: Scores) -> Scores:
+    """Returns each metric's mean over the members."""
+    return Scores(scores.step, lambda: {name: np.mean(scores[name]) for name in scores})
+
+
+def _base_model_losses(validation: Scores) -> np.ndarray:
+    """Returns `[members]`, the mean loss over the folds of each member's base model.
+
+    So those folds keep the same step. Each one's own best step would fit the noise of its few held-out rows.
+    """
+    losses = validation["loss"].reshape(len(BASE_MODELS), -1)
+    return np.repeat(losses.mean(axis=1), losses.shape[1])
+
+
+def _metrics(labels: np.ndarray, scores: np.ndarray) -> MetricValues:
+    correct, auc = np.mean(answers(scores, 0.5) == labels), mean_auc(class_rankings(labels, scores))
+    return {"rows": len(labels), "loss": log_loss(labels, scores), "accuracy": correct, "auc": auc}

@@ -1,8 +1,8 @@
-"""Which columns and rows each published experiment uses, as arguments of `load_table`."""
+"""The arguments of `load_table` for each published experiment: its label, columns and training rows."""
 
-from typing import Any
+from ..typing import JsonObject
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, JsonObject] = {
     "bankloan": {
         "label": "default",
         "features": ("age", "ed", "employ", "address", "income", "debtinc", "creddebt", "othdebt"),

@@ -1,22 +1,19 @@
-"""The choices that make up a table classifier's training, with defaults and presets."""
+"""The hyperparameters of one net on a table, with their defaults and presets."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, Self
 
 import tensorflow as tf
 
-from ..data.steps import count_steps
 from ..errors import InputError, require_range, require_whole
 from ..jobs.recipe import Recipe, mlp
 from ..layers import MLP
 from ..quality.decision import Decision
-
-_DEFAULT_EPOCHS, _MIN_DEFAULT_STEPS = 30, 2000
+from ..typing import JsonObject
 
 
 def bankloan_net(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activation: str) -> MLP:
-    """The article's net: truncated normal weights with a deviation of 2 / sqrt(inputs)."""
+    """Returns the net of the `bankloan` preset: truncated normal weights with a deviation of `2 / sqrt(inputs)`."""
     net = mlp(shape, classes, hidden, activation)
     for layer in net.layers:
         layer.w.assign(tf.random.truncated_normal(layer.w.shape, stddev=2 * layer.w.shape[1] ** -0.5))
@@ -25,11 +22,17 @@ def bankloan_net(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], 
 
 @dataclasses.dataclass(frozen=True)
 class TableRecipe(Recipe):
-    """A field for each flag of `tfcore table` that shapes the training. There is no label smoothing."""
+    """The hyperparameters of a `TableJob`: a field for each training flag of `tfcore table`.
 
-    RATES: ClassVar = {"sgd": 0.1, "momentum": 0.02, "adam": 0.001}
+    Attributes:
+      scaling: How numbers are encoded: "quantile", "standard" or "none".
+      validation_share: The share of the training rows that is held out for early stopping and the threshold.
+      patience: How many checks without a lower validation loss stop training. 0 never stops.
+    """
 
-    model: Callable[..., tf.Module] = mlp
+    DEFAULT_LEARNING_RATES: ClassVar = {"sgd": 0.1, "momentum": 0.02, "adam": 0.001}
+    DEFAULT_EPOCHS: ClassVar = 30
+
     hidden: tuple[int, ...] = (64,)
     optimizer: str = "adam"
     schedule: str = "cosine"
@@ -39,35 +42,31 @@ class TableRecipe(Recipe):
     patience: int = 10
 
     @classmethod
-    def bankloan(cls) -> "TableRecipe":
-        """John Boyer's loan-default net."""
-        own = cls(model=bankloan_net, hidden=(8,), learning_rate=0.01, batch_size=50, epochs=3000, scaling="none")
-        return own._plain()
+    def bankloan(cls) -> Self:
+        """Returns the preset for John Boyer's loan-default net."""
+        recipe = cls(model=bankloan_net, hidden=(8,), learning_rate=0.01, batch_size=50, epochs=3000, scaling="none")
+        return recipe._with_plain_sgd()
 
     @classmethod
-    def creditset(cls) -> "TableRecipe":
-        """The largest net of Mark Lambert's study."""
-        own = cls(
-            hidden=(64, 64), activation="tanh", learning_rate=0.1, batch_size=32, steps=20_000, scaling="standard"
-        )
-        return own._plain()
+    def creditset(cls) -> Self:
+        """Returns the preset for the largest net of Mark Lambert's credit study."""
+        recipe = cls(hidden=(64, 64), activation="tanh", learning_rate=0.1, batch_size=32, steps=20_000)
+        return dataclasses.replace(recipe, scaling="standard")._with_plain_sgd()
 
-    def default_steps(self, rows: int) -> int:
-        return max(_MIN_DEFAULT_STEPS, count_steps(rows, self.batch_size, None, _DEFAULT_EPOCHS))
-
-    def settings(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("scaling", "validation_share", "patience")}
-        return super().settings() | own | {"ensemble": None}
+    def settings(self) -> JsonObject:
+        table_fields = {name: getattr(self, name) for name in ("scaling", "validation_share", "patience")}
+        return super().settings() | table_fields | {"ensemble": None}
 
     def check(self, decision: Decision, classes: int) -> None:
+        """Raises `InputError` if a field is out of range, or `decision` cannot be applied."""
         require_range("validation_share", self.validation_share, below=1)
         require_whole("patience", self.patience, least=0)
         decision.check(classes, probabilities=True)
         if decision.needs_validation(probabilities=True) and not self.validation_share:
             raise InputError("--min_recall is set on validation rows, and there are none; add --validation_share=0.2.")
 
-    def _plain(self) -> "TableRecipe":
-        """Plain gradient descent on every training row, for all of its steps."""
+    def _with_plain_sgd(self) -> Self:
+        """Returns a copy that uses SGD at a constant rate, on every training row and with no early stopping."""
         return dataclasses.replace(
             self, optimizer="sgd", schedule="constant", weight_decay=0.0, validation_share=0.0, patience=0
         )
