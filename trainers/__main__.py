@@ -1,3 +1,5 @@
+"""Runs the command as `python -m tfcore_trainers`."""
+
 import sys
 
 from .main import main

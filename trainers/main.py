@@ -11,9 +11,10 @@ from absl import flags
 
 from tfcore.errors import Diverged, InputError
 
-from .parsing import Definer, help_text, parse
+from . import command_flags
+from .parsing import FlagParser
 
-_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _COMMANDS = {
     "table": "train a classifier on a table, and report how good it is",
     "sweep": "train many nets on a table at once, and rank them",
@@ -25,6 +26,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command that `argv` names, and returns the exit status."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may not exist in the console's code page.
@@ -33,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, Diverged) as error:
         return _fail(str(error), 1)
     except OSError as error:
-        causes = [os.strerror(code) for code in _OUT_OF_ROOM if os.strerror(code) in str(error)]
+        causes = [os.strerror(code) for code in _DISK_FULL if os.strerror(code) in str(error)]
         fix = "All that was saved is kept; make room and run the command again, with the same --run_dir."
         return _fail(f"Cannot write ({causes[0]}). {fix}" if causes else str(error), 1)
     except flags.Error as error:
@@ -52,16 +54,17 @@ def _run(name: str, arguments: list[str]) -> None:
         return
     if name not in _COMMANDS:
         raise InputError(f"There is no command {name!r}; use {', '.join(_COMMANDS)}.")
-    values = flags.FlagValues()
-    importlib.import_module(f".{name}_flags", __package__).define_all(define := Definer(values))
+    parser = FlagParser()
+    getattr(command_flags, f"define_{name}")(parser)
     if {"--help", "-h", "--helpfull", "--helpshort"} & set(arguments):
-        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{help_text(values)}\n{define.note}".rstrip())
+        print(f"tfcore {name}: {_COMMANDS[name]}\n\n{parser.format_help()}")
     else:
-        parse(values, arguments)
-        importlib.import_module(f".{name}", __package__).run(values)
+        values = parser.parse(arguments)
+        importlib.import_module(f".commands.{name}_command", __package__).run(values)
 
 
 def _memory_errors() -> tuple[type[Exception], ...]:
+    """Returns the out-of-memory exception types, without loading TensorFlow just to name its own."""
     tensorflow = sys.modules.get("tensorflow")
     return (MemoryError, tensorflow.errors.ResourceExhaustedError) if tensorflow else (MemoryError,)
 

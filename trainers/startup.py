@@ -1,4 +1,4 @@
-"""Loading libraries in the way that suits the command's own process. The library never does this to a user's."""
+"""Loads libraries with settings that suit the command's own process. The library itself never applies them."""
 
 import importlib
 import os
@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from tfcore.distribute.devices import Devices
 
 
-def load_meanwhile(*modules: str) -> threading.Thread:
-    """On another core, while this thread is in code that does not hold Python's lock."""
+def import_in_background(*modules: str) -> threading.Thread:
+    """Imports modules on another thread, which runs while this one is in code that releases the GIL."""
     thread = threading.Thread(target=lambda: list(map(importlib.import_module, modules)))
     thread.start()
     return thread
 
 
 def start_devices(values: flags.FlagValues, small_nets: bool = False) -> "Devices":
-    """Loads TensorFlow, and sets up what the flags and TF_CONFIG ask for."""
+    """Loads TensorFlow, and returns the devices that the flags and TF_CONFIG ask for."""
     if values.device == "cpu" and "tensorflow" not in sys.modules:
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # Or TensorFlow would still take the GPUs' memory.
     load_tensorflow(small_nets)
@@ -40,6 +40,7 @@ def start_devices(values: flags.FlagValues, small_nets: bool = False) -> "Device
 
 
 def load_tensorflow(small_nets: bool = False) -> None:
+    """Imports TensorFlow quietly and without Keras. With `small_nets`, XLA is set up to compile those faster."""
     if "tensorflow" in sys.modules:
         return
     if small_nets:

@@ -1,11 +1,11 @@
-"""What `images` and `table` share: a recipe from the flags, and running a job with its progress and verdict."""
+"""What the training commands share: building a recipe from the flags, and running a job with its output."""
 
 import dataclasses
 import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tqdm
 from absl import flags
@@ -14,17 +14,22 @@ from tfcore.errors import Diverged, InputError
 from tfcore.quality.report import PAGE
 from tfcore.utils.files import write_text
 
+from ..parsing import FlagDict, format_flagfile, given
+from ..startup import import_in_background
 from . import user_model
-from .parsing import flagfile, given
-from .startup import load_meanwhile
 
 if TYPE_CHECKING:
-    from tfcore.jobs.job import Job, Options
+    import tensorflow as tf
+
+    from tfcore.jobs.job import Job
+    from tfcore.jobs.recipe import Recipe
+    from tfcore.tables.ensemble import EnsembleRecipe
 
 FLAGFILE = "flags.txt"
 
 
-def recipe_from(values: flags.FlagValues, start: Any) -> Any:
+def recipe_from[R: Recipe | EnsembleRecipe](values: flags.FlagValues, start: R) -> R:
+    """Returns the recipe `start` with each field that a flag sets replaced."""
     chosen = given(values, recipe_flags(values, start))
     if "epochs" in chosen or "steps" in chosen:
         chosen = {"steps": None, "epochs": None} | chosen
@@ -36,21 +41,23 @@ def recipe_from(values: flags.FlagValues, start: Any) -> Any:
     return recipe
 
 
-def options_from(values: flags.FlagValues, strategy: Any) -> "Options":
+def options_from(values: flags.FlagValues, strategy: "tf.distribute.Strategy") -> FlagDict:
+    """Returns the keyword arguments of a job."""
     model = user_model.locate(values.model)[1] if values.model else None
-    options: Any = given(values, ("init_from", "log_every", "eval_every", "checkpoint_every", "profile"))
+    options = given(values, ("init_from", "log_every", "eval_every", "checkpoint_every", "profile"))
     return options | {"strategy": strategy, "settings": {"preset": values.preset, "model": model}}
 
 
-def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[str, Any]) -> None:
+def run_job(command: str, job: "Job", values: flags.FlagValues, data_flags: FlagDict) -> None:
+    """Trains and finishes a job, printing its progress and its report. `data_flags` go into the run's flagfile."""
     run = job.run
     try:
         with job:
             for line in job.warnings + job.notes:
                 print(line, flush=True)
-            loading = load_meanwhile("tfcore.quality.page", *["sklearn.linear_model"] * (command == "table"))
+            loading = import_in_background("tfcore.quality.page", *["sklearn.linear_model"] * (command == "table"))
             progress = job.train(progress_bar=True)
-            write_flags(job, values, own_flags)
+            write_flags(job, values, data_flags)
             _announce(job)
             for train, watched in progress:
                 tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.watched}: {watched}")
@@ -62,7 +69,7 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
         raise Diverged(f"{error}{kept}", error.step) from None
     except (KeyboardInterrupt, SystemExit):
         if run.is_chief and run.saved_step is not None:
-            again = command_to_go_on(command, run.directory, values)
+            again = resume_command(command, run.directory, values)
             print(f"Stopped, with step {run.saved_step} saved. To go on: {again}", file=sys.stderr)
         raise
     speed = f" at {job.trainer.steps_per_second:,.0f} steps/s" if job.trainer.step else ""
@@ -70,27 +77,30 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, own_flags: dict[
     print(f"Trained {job.trainer.step:,} steps{speed}{kept}.")
     if run.is_chief:
         print(f"\n{report}\n\nReport: {run.directory / PAGE}")
-        print(f"Run directory: {run.directory}\nTo see it: {tensorboard()} --logdir {shell_word(run.directory)}")
+        print(f"Run directory: {run.directory}\nTo see it: {tensorboard_command(run.directory)}")
 
 
-def write_flags(job: "Job", values: flags.FlagValues, own_flags: dict[str, Any]) -> None:
+def write_flags(job: "Job", values: flags.FlagValues, data_flags: FlagDict) -> None:
+    """Writes the flagfile that repeats or resumes the run."""
     if job.run.is_chief:
-        write_text(job.run.directory / FLAGFILE, flagfile(own_flags | _resolved_flags(values, job)))
+        write_text(job.run.directory / FLAGFILE, format_flagfile(data_flags | _resolved_flags(values, job)))
 
 
-def command_to_go_on(command: str, directory: Path, values: flags.FlagValues) -> str:
-    """The flagfile names no device, so that it works on any machine."""
+def resume_command(command: str, directory: Path, values: flags.FlagValues) -> str:
+    """Returns the shell command that resumes a run. It repeats the device flags, which the flagfile leaves out."""
     devices = "".join(f" --{name}={shlex.quote(value)}" for name, value in given(values, ("device", "tpu")).items())
-    return f"tfcore {command} --flagfile={shell_word(directory)}/{FLAGFILE} --run_dir={shell_word(directory)}{devices}"
+    path = shlex.quote(str(directory))
+    return f"tfcore {command} --flagfile={path}/{FLAGFILE} --run_dir={path}{devices}"
 
 
-def recipe_flags(values: flags.FlagValues, recipe: Any) -> list[str]:
+def recipe_flags(values: flags.FlagValues, recipe: "Recipe | EnsembleRecipe") -> list[str]:
+    """Returns the names of the recipe's fields that are also flags of this command, apart from `model`."""
     return [field.name for field in dataclasses.fields(recipe) if field.name in values and field.name != "model"]
 
 
-def _resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
-    """Every choice spelled out, with absolute paths, so that the flagfile works anywhere and under later defaults."""
-    recipe, chosen = job.recipe, given(values, ("model", "checkpoint_every"))
+def _resolved_flags(values: flags.FlagValues, job: "Job") -> FlagDict:
+    """Returns every training choice, with absolute paths, so that the flagfile works anywhere and in later releases."""
+    recipe, chosen = job.recipe, given(values, ("model", "checkpoint_every"))  # A sweep has neither flag.
     names = [field.name for field in dataclasses.fields(recipe) if field.name not in ("model", "reduction")]
     return {
         "preset": values.preset,
@@ -102,6 +112,7 @@ def _resolved_flags(values: flags.FlagValues, job: "Job") -> dict[str, Any]:
 
 
 def _announce(job: "Job") -> None:
+    """Prints where the run starts, how far it goes, and how its loop is compiled."""
     run, trainer = job.run, job.trainer
     for note in run.notes:
         print(note)
@@ -117,11 +128,8 @@ def _announce(job: "Job") -> None:
         print(f"Training on {rows} to {goal} {where}, on {trainer.devices}, {how}{why}.", flush=True)
 
 
-def tensorboard() -> str:
-    """`make run` uses an environment that is not on the PATH."""
+def tensorboard_command(directory: Path) -> str:
+    """Returns the command that shows a run in TensorBoard, with its path if it is not on the PATH."""
     beside_python = shutil.which("tensorboard", path=Path(sys.executable).parent)
-    return shell_word(Path(beside_python)) if beside_python and not shutil.which("tensorboard") else "tensorboard"
-
-
-def shell_word(path: Path) -> str:
-    return shlex.quote(str(path))
+    program = beside_python if beside_python and not shutil.which("tensorboard") else "tensorboard"
+    return shlex.join([program, "--logdir", str(directory)])

@@ -1,4 +1,4 @@
-"""`tfcore report`: judges scores that any library made. It never loads TensorFlow."""
+"""`tfcore report`: evaluates scores that any library made. It never loads TensorFlow."""
 
 from pathlib import Path
 
@@ -10,9 +10,9 @@ from tfcore.quality.report import refuse_foreign
 from tfcore.runs.directory import new_directory
 from tfcore.utils.files import local_path
 
-from .parsing import given, require
-from .shared_flags import DECISION, reading
-from .startup import load_meanwhile
+from ..command_flags import DECISION_FLAGS, reading_arguments
+from ..parsing import given, require
+from ..startup import import_in_background
 
 
 def run(values: flags.FlagValues) -> None:
@@ -22,8 +22,8 @@ def run(values: flags.FlagValues) -> None:
     require(values, "data", "label", "score")
     if values.run_dir:
         refuse_foreign(local_path(values.run_dir))
-    decision = tfcore.Decision(**given(values, DECISION))
-    load_meanwhile("tfcore.quality.page")
-    report = tfcore.report_scores(values.data, score=values.score, decision=decision, **reading(values))
+    decision = tfcore.Decision(**given(values, DECISION_FLAGS))
+    import_in_background("tfcore.quality.page")
+    report = tfcore.report_scores(values.data, score=values.score, decision=decision, **reading_arguments(values))
     page = report.save(values.run_dir or new_directory())
     print(report, "", *report.notes, f"Report: {page}", sep="\n")

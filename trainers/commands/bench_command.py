@@ -1,15 +1,15 @@
-"""`tfcore bench`: the speed of `tfcore images` at several batch sizes. It writes nothing."""
+"""`tfcore bench`: times the training of `tfcore images` at several batch sizes. It writes nothing."""
 
 from absl import flags
 
 import tfcore
 
-from . import images, user_model
+from . import images_command, user_model
 
 
 def run(values: flags.FlagValues) -> None:
-    with user_model.errors_located(values.model):
-        data, recipe, devices = images.load(values)
+    with user_model.locate_errors(values.model):
+        data, recipe, devices = images_command.load(values)
         rows = None if data.is_streamed else tfcore.Rows(*data.train)
         print(f"{'batch':>6} {'steps/s':>10} {'examples/s':>12} {'compile s':>10}  mode, on {devices}")
         for size in values.batch_sizes or ([values.batch_size] if values.batch_size else [32, 128, 512]):

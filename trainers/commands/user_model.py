@@ -1,4 +1,4 @@
-"""Loading `--model=FILE.py:NAME`, and reporting what goes wrong inside that file."""
+"""Loads `--model=FILE.py:NAME`, and reports what goes wrong inside that file."""
 
 import contextlib
 import sys
@@ -6,15 +6,19 @@ import traceback
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tfcore.errors import InputError, first_line
 from tfcore.utils.files import local_path
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _MODULE = "tfcore_user_model"
 
 
 def locate(flag: str) -> tuple[Path, str]:
+    """Splits `FILE.py:NAME` into the file's absolute path and the name."""
     file, _, name = flag.rpartition(":")
     if not file.endswith(".py") or not name.isidentifier():
         raise InputError(f"--model={flag} is not of the form FILE.py:NAME, such as net.py:ConvNet.")
@@ -24,7 +28,8 @@ def locate(flag: str) -> tuple[Path, str]:
     return path, name
 
 
-def load(flag: str) -> Callable[..., Any]:
+def load(flag: str) -> Callable[..., "tf.Module"]:
+    """Runs the file, and returns the class or function that builds the model."""
     path, name = locate(flag)
     module = sys.modules[_MODULE] = types.ModuleType(_MODULE)
     module.__file__ = str(path)
@@ -37,20 +42,17 @@ def load(flag: str) -> Callable[..., Any]:
 
 
 @contextlib.contextmanager
-def errors_located(flag: str | None) -> Iterator[None]:
+def locate_errors(flag: str | None) -> Iterator[None]:
     """Turns an exception from the user's file into one line that points at it."""
     path = str(locate(flag)[0]) if flag else None
     try:
         yield
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(_origin(error).__traceback__) if frame.filename == path]
+        origin = error.__cause__ if isinstance(error, InputError) and error.__cause__ else error
+        lines = [frame.lineno for frame in traceback.extract_tb(origin.__traceback__) if frame.filename == path]
         if isinstance(error, SyntaxError) and error.filename == path:
             lines = [error.lineno]
         if not lines:
             raise
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(f"{path}, line {lines[-1]}: {kind}{first_line(error)}.") from error
-
-
-def _origin(error: BaseException) -> BaseException:
-    return error.__cause__ if isinstance(error, InputError) and error.__cause__ else error
