@@ -17,7 +17,7 @@ from helpers import blobs, idx_bytes, lines, small_trainer, weights
 import tfcore
 from tfcore.images.idx import read_idx
 from tfcore.runs import checkpoints
-from tfcore.tables.io.cells import Spelling
+from tfcore.tables.io.cells import ParseOptions
 from tfcore.tables.io.reader import Reader
 
 
@@ -60,7 +60,7 @@ def random_table(random):
 
 def numbers_in(content):
     Path("table").write_bytes(content)
-    cells = Reader("table", list("abc"), Spelling()).whole()
+    cells = Reader("table", list("abc"), ParseOptions()).read_all()
     return np.column_stack([cells.numbers(name) for name in cells.find(list("abc"), "")])
 
 

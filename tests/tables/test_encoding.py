@@ -5,15 +5,15 @@ import pytest
 from helpers import loans
 
 import tfcore
-from tfcore.tables.checks.drift import ODDITIES, drift_warnings
+from tfcore.tables.checks.drift import drift_warnings
 from tfcore.tables.checks.leaks import leak_warnings
-from tfcore.tables.columns.encoding import Encoding
-from tfcore.tables.io.cells import Spelling
+from tfcore.tables.columns.encoding import DRIFT_COUNTS, Encoding
+from tfcore.tables.io.cells import ParseOptions
 from tfcore.tables.io.reader import Reader
 
 
 def features(train, new, kind, scaling="standard"):
-    first, second = (Reader({"x": column}, [], Spelling()).whole() for column in (train, new))
+    first, second = (Reader({"x": column}, [], ParseOptions()).read_all() for column in (train, new))
     encoding = Encoding.fit(first, {"x": kind}, scaling)
     return encoding.expand(encoding.rows_of(second)).numpy()
 
@@ -64,5 +64,5 @@ def test_a_column_that_gives_the_label_away_is_named(make, said):
 
 @pytest.mark.parametrize(("missing", "rows", "is_named"), [(600, 1000, True), (250, 1000, False), (1, 2, False)])
 def test_far_more_missing_cells_are_named(missing, rows, is_named):
-    column = {"name": "x", "kind": "number", "rows": 1000, "counts": dict.fromkeys(ODDITIES, 200)}
+    column = {"name": "x", "kind": "number", "rows": 1000, "counts": dict.fromkeys(DRIFT_COUNTS, 200)}
     assert len(drift_warnings([column], np.array([[missing, 0, 0, 0]]), rows)) == is_named

@@ -12,8 +12,8 @@ from helpers import loans, write_csv
 
 import tfcore
 from tfcore.tables.io import database, reader
-from tfcore.tables.io.cells import Spelling
-from tfcore.tables.io.training_statistics import Familiar
+from tfcore.tables.io.cells import ParseOptions
+from tfcore.tables.io.training_statistics import TrainingStatistics
 from tfcore.tables.split import stratified
 from tfcore.utils import limits
 
@@ -99,7 +99,7 @@ def test_random_cells_come_back_across_batches(seed, monkeypatch):
         "n": list(map(str, range(2500))),
     }
     write_csv("any.csv", columns, delimiter=",;\t|"[seed % 4])
-    assert reader.Reader("any.csv", ["a", "n"], Spelling()).whole().table.to_pydict() == columns
+    assert reader.Reader("any.csv", ["a", "n"], ParseOptions()).read_all().table.to_pydict() == columns
 
 
 def with_row(row, replacement):
@@ -206,7 +206,9 @@ def test_a_number_for_missing_matches_by_value():
 @pytest.mark.parametrize(("content", "value"), [("a,b\n1.250,2", 1.25), ("a;b\n1.250;2", 1250), ("a;b\n1,250;2", 1.25)])
 def test_one_row_after_training_on_decimal_commas(content, value):
     Path("one.csv").write_text(content)
-    assert reader.Reader("one.csv", ["a"], Spelling(), Familiar(",")).whole().numbers("a").tolist() == [value]
+    assert reader.Reader("one.csv", ["a"], ParseOptions(), TrainingStatistics(",")).read_all().numbers(
+        "a"
+    ).tolist() == [value]
 
 
 def test_copies_of_a_row_stay_on_one_side_but_common_rows_do_not():

@@ -5,19 +5,21 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pyarrow as pa
 import pytest
 from helpers import loans, read_csv, write_csv
 
 import tfcore
+from tfcore.tables.io import dates
 
 RANDOM = np.random.default_rng(0)
 DAYS = [datetime.datetime(1955, 1, 1) + datetime.timedelta(days) for days in RANDOM.integers(0, 20_000, 60).tolist()]
 LABELS = [0, 1] * 30
 
 
-def loaded(cells, name="x", encoding="utf-8", **options):
+def loaded(cells, name="x", saved_as="utf-8", **options):
     write_csv("table.csv", {name: cells, "y": LABELS})
-    Path("table.csv").write_bytes(Path("table.csv").read_text("utf-8").encode(encoding))
+    Path("table.csv").write_bytes(Path("table.csv").read_text("utf-8").encode(saved_as))
     return tfcore.load_table("table.csv", "y", train_rows=50, **options)
 
 
@@ -39,6 +41,29 @@ def test_dates_become_days_since_1970(form):
     assert table.kinds == {"x": "number"}
     found = np.r_[table.train.cells.numbers("x"), table.test.cells.numbers("x")]
     np.testing.assert_allclose(found, [np.nan, *since_1970(moments[1:])], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("1st Sept. 2024", "2024-09-01"),
+        ("Thursday, August 22nd, 2024", "2024-08-22"),
+        ("15MAR24:10:30:05", "2024-03-15 10:30:05"),
+        ("29. 2. 2024", "2024-02-29"),
+        ("29.02.00", "2000-02-29"),
+        ("3/2024", "2024-03-01"),
+        ("2024-03-15 24:00", "2024-03-16"),
+        ("2024-03-15 12:05 am", "2024-03-15 00:05"),
+        ("2024-03-15 13:30 PM", "2024-03-15 13:30"),
+        ("2016-12-31T23:59:60Z", "2017-01-01"),
+        ("2024-03-15T01:02:03.5-0330", "2024-03-15 04:32:03.5"),
+        *((cell, None) for cell in ["29.2.2023", "31 Apr 2024", "2024-13", "2024-3", "March 24th", "2024-03-15 25:00"]),
+    ],
+)
+def test_rarer_dates_and_near_misses(cell, moment):
+    [days], [is_invalid] = dates.parse_dates(pa.array([cell]), ()).to_days("dmy", 2000)
+    assert is_invalid == (moment is None)
+    assert is_invalid or days == pytest.approx(since_1970([datetime.datetime.fromisoformat(moment)])[0], abs=1e-9)
 
 
 def test_typed_dates_and_time_zones():
@@ -72,7 +97,8 @@ def test_two_words_or_amounts_become_numbers(pair):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", ["£120", "€5"]),
+        ("cp1252", ["£120", "£5"]),
+        ("cp1254", ["İstanbul", "Eskişehir"]),
         ("cp1252", ["Malmö", "Århus", "Tromsø"]),
         ("cp1252", ["crème", "señor", "não"]),
         ("cp1250", ["Łódź", "Kraków", "własność"]),
@@ -86,12 +112,33 @@ def test_two_words_or_amounts_become_numbers(pair):
 )
 def test_code_pages(encoding, words):
     cells = (words * 30)[:60]
-    assert loaded(cells, encoding=encoding).train.cells.table["x"].to_pylist() == cells[:50]
+    assert loaded(cells, saved_as=encoding).train.cells.table["x"].to_pylist() == cells[:50]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp1252", ["£120", "€5"]),
+        ("latin-1", ["naïve", "own"]),
+        ("koi8-r", ["Москва", "аренда"]),
+        ("utf-16-be", ["東京", "own"]),
+        ("utf-32", ["café", "own"]),
+        ("UTF8", ["café", "own"]),
+    ],
+)
+def test_a_named_encoding_overrules_detection(encoding, words):
+    assert loaded(words * 30, saved_as=encoding, encoding=encoding).train.cells.table["x"].to_pylist() == words * 25
+
+
+@pytest.mark.parametrize(("encoding", "cause"), [("utf-8", "line 51: it is not all in one"), ("ascii", "in ascii")])
+def test_bytes_past_the_head_that_do_not_decode_are_named(encoding, cause):
+    with pytest.raises(tfcore.InputError, match=f"{cause}.*--encoding"):
+        loaded(["x" * 30_000] * 49 + ["café"] * 11, saved_as="cp1252", encoding=encoding)
 
 
 def test_an_accent_that_first_occurs_past_the_head():
     cells = ["x" * 30_000] * 49 + ["café"] * 11
-    assert loaded(cells, encoding="cp1252").test.cells.table["x"].to_pylist() == ["café"] * 10
+    assert loaded(cells, saved_as="cp1252").test.cells.table["x"].to_pylist() == ["café"] * 10
 
 
 def write_workbook(path, columns, formats):
@@ -111,6 +158,11 @@ def test_a_workbook_names_its_own_row():
     columns = {"x": [*range(30), "#DIV/0!", *range(29)], "y": LABELS}
     with pytest.raises(tfcore.InputError, match=r'line 34: the column "x" holds "#DIV/0!"'):
         tfcore.load_table(write_workbook("a.xlsx", columns, {}), "y", train_rows=50)
+
+
+def test_a_workbook_ignores_the_named_encoding():
+    path = write_workbook("a.xlsx", {"x": ["café", "own"] * 30, "y": LABELS}, {})
+    assert tfcore.load_table(path, "y", train_rows=50, encoding="cp850").train.cells.table["x"][0].as_py() == "café"
 
 
 def test_a_formula_without_a_result_is_not_a_missing_value():
@@ -156,8 +208,8 @@ def test_a_later_file_saved_another_way_gets_the_same_predictions():
         job.finish()
     assert any(note.startswith('Dates (1): "opened" (195') for note in job.notes)
 
-    def predicted(path):
-        tfcore.predict("run", path, "out.csv")
+    def predicted(path, **options):
+        tfcore.predict("run", path, "out.csv", **options)
         return read_csv("out.csv")["probability"]
 
     Path("out.csv.4194305.partial").write_text("Of a killed process: no process has so high a number.")
@@ -166,11 +218,11 @@ def test_a_later_file_saved_another_way_gets_the_same_predictions():
     shares = columns | {"debt": [value / 100 for value in columns["debt"]]}
     assert predicted(write_workbook("a.xlsx", shares, {"debt": "0.0%"})) == expected
     assert predicted(write_csv("other.csv", spelled("%d/%m/%y", "1", "0"), delimiter=";")) == expected
-    # One row without a header or a label, with a date that reads both ways, in a code page that one word cannot show.
+    # One row without a header or a label, with a date that reads both ways, in a named code page.
     row = next(at for at, day in enumerate(DAYS) if day.month != day.day <= 12 and at % 2)
     line = Path(clean).read_text("utf-8").splitlines()[1 + row].partition(",")[2]
     Path("one.csv").write_bytes(line.encode("cp1250"))
-    assert float(predicted("one.csv")[0]) == pytest.approx(float(expected[row]), abs=1e-6)
+    assert float(predicted("one.csv", encoding="cp1250")[0]) == pytest.approx(float(expected[row]), abs=1e-6)
 
     words = write_csv(
         "test.csv", spelled("%F", "TRUE", "FALSE", default=["TRUE" if y else "FALSE" for y in columns["default"]])

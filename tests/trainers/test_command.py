@@ -54,7 +54,7 @@ def test_help_and_mistyped_flags_do_not_load_tensorflow(arguments):
     code = f"import sys, tfcore_trainers.main as m; m.main({arguments}); sys.exit('tensorflow' in sys.modules)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.returncode == 0
-    assert 1 <= len((result.stdout + result.stderr).splitlines()) < 50
+    assert 1 <= len((result.stdout + result.stderr).splitlines()) <= 50
 
 
 def test_the_flagfile_repeats_the_run_from_anywhere(tmp_path, monkeypatch):

@@ -1,48 +1,43 @@
-"""A labelled table, checked and split into training and test rows."""
+"""Loads a labelled table, checks it, and splits it into training and test rows."""
 
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InputError, count_of, listed, quoted, require_range, require_whole
+from ..typing import JsonObject
 from ..utils.files import local_path
-from .checks.duplicates import originals, repeats_are_copies, row_keys
-from .columns.survey import CATEGORY, NUMBER, kind_as_text, kind_of, reading_of
-from .columns.target import Labels, refuse_unused
-from .io.cells import Cells, Spelling, as_names
-from .io.reader import Reader
-from .io.text import foreign_words
-from .io.training_statistics import Familiar
-from .split import stratified
+from .checks.duplicates import duplicate_groups, repeats_are_copies, row_hashes
+from .columns.survey import CATEGORY, NUMBER, infer_kind, infer_reading, kind_as_text
+from .columns.target import Labels, check_relabel
+from .io.cells import Cells, ParseOptions, as_names
+from .io.reader import Reader, TableSource
+from .io.training_statistics import Reading, TrainingStatistics
+from .split import Part
 
 BUNDLED, BUNDLED_LABEL = "breast-cancer", "diagnosis"
 TEST_SHARE = 0.2
-_NOTABLE_OVERLAP = 0.01
+_MIN_OVERLAP = 0.01
 _MIN_CLASS_ROWS = 3  # One each to train, to validate and to test.
-
-
-class Part(NamedTuple):
-    cells: Cells
-    labels: np.ndarray
-    # Rows that are copies of each other have the same number here, and are never split.
-    groups: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Part":
-        return Part(self.cells.take(rows), self.labels[rows], self.groups[rows])
-
-    def split(self, share: float, seed: int = 0) -> tuple["Part", "Part"]:
-        kept, aside = stratified(self.labels, share, seed, self.groups)
-        return self.take(kept), self.take(aside)
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """`kinds` has "number" or "category" for each column that is used, and `left_out` the reason for each other one.
+    """A labelled table, split into training and test rows.
 
-    Of two `classes`, the second is the positive one. `notes` say what was done with the file.
+    Attributes:
+      train: The training rows.
+      test: The test rows.
+      label: The label column's name.
+      classes: The class names. Of two, the second is the positive one.
+      kinds: "number" or "category" for each column that is used.
+      left_out: The reason for each column that is not.
+      notes: What was done with the file.
+      warnings: Reasons to doubt the test results.
+      settings: The choices that a run on this table must keep when it resumes.
+      familiar: The file's format, for reading later files alike.
     """
 
     train: Part
@@ -53,20 +48,19 @@ class Table:
     left_out: dict[str, str]
     notes: list[str]
     warnings: list[str]
-    # The choices that a run on this table must keep when it resumes.
-    settings: dict[str, Any]
-    familiar: Familiar
+    settings: JsonObject
+    familiar: TrainingStatistics
 
 
 def load_table(
-    data: Any = BUNDLED,
+    data: TableSource = BUNDLED,
     label: str | None = None,
     *,
     positive: str | None = None,
     features: Sequence[str] | None = None,
     drop: Sequence[str] = (),
     categories: Sequence[str] = (),
-    test_data: Any = None,
+    test_data: TableSource | None = None,
     train_rows: int | None = None,
     test_share: float | None = None,
     split_seed: int = 0,
@@ -74,20 +68,40 @@ def load_table(
     missing: Sequence[str] = (),
     decimal: str | None = None,
     date_order: str | None = None,
+    encoding: str | None = None,
 ) -> Table:
-    """`data` is a path, a data frame or a dict of columns. The other arguments are the flags of `tfcore table`."""
+    """Reads a labelled table, infers what its columns hold, and splits off the test rows.
+
+    Args:
+      data: A CSV, TSV, .xlsx or Parquet file, a data frame, a dict of columns, or "breast-cancer".
+      label: The column to predict.
+      positive: The class to catch, against all others. By default 1, yes or true, else the rarer of two.
+      features: The columns to learn from. By default all but IDs, free text and constants.
+      drop: Columns to leave out.
+      categories: Columns whose numbers are codes.
+      test_data: The test rows, in place of a share of `data`.
+      train_rows: Trains on this many labelled rows and tests on the rest, in place of a share.
+      test_share: The share of each class that is kept for testing; 0.2 by default.
+      split_seed: Decides which rows make up that share.
+      relabel: New names for classes. An empty one leaves the rows out.
+      missing: Further words that mean no value.
+      decimal: The decimal mark, "." or ",", if the file does not show it.
+      date_order: "dmy", "mdy" or "ymd", if the file does not show it.
+      encoding: The text encoding of `data` and `test_data`, such as "cp1252". By default it is detected.
+
+    Raises:
+      InputError: If a file is malformed or ambiguous, or an argument does not fit it.
+    """
     _check_split(data, test_data, train_rows, test_share)
     require_whole("split_seed", split_seed, least=0)
     require_range("split_seed", split_seed, below=2**31)
-    if isinstance(data, str) and data == BUNDLED:
-        data, label, source = _breast_cancer(), label or BUNDLED_LABEL, BUNDLED
-    else:
-        source = None
+    if is_bundled := isinstance(data, str) and data == BUNDLED:
+        data, label = _breast_cancer(), label or BUNDLED_LABEL
     named = {"features": as_names(features), "drop": as_names(drop), "categories": as_names(categories)}
-    spelling, relabel = Spelling(decimal, as_names(missing), date_order), relabel or {}
-    reader = Reader(data, [*as_names(None if label is None else str(label)), *named["features"]], spelling)
-    reader.source = source or reader.source
-    cells = reader.whole()
+    options, relabel = ParseOptions(decimal, as_names(missing), date_order, encoding), relabel or {}
+    reader = Reader(data, [*as_names(None if label is None else str(label)), *named["features"]], options)
+    reader.source = BUNDLED if is_bundled else reader.source
+    cells = reader.read_all()
     if label is None:
         raise InputError(f"Say which column of {cells.source} to predict with --label: {listed(cells.names, 25)}.")
     [label] = cells.find([str(label)], "which --label names")
@@ -99,67 +113,66 @@ def load_table(
     if train_rows is not None and train_rows >= len(labels.labelled):
         count = f"{len(labels.labelled):,} labelled rows"
         raise InputError(f"--train_rows={train_rows} leaves no test rows: {cells.source} has {count}. Use fewer.")
-    train_at, test_at = labels.labelled[:train_rows], labels.labelled[train_rows:]
-    classes = labels.classes(train_at, positive, _MIN_CLASS_ROWS)
-    whole = Part(cells, labels.ids(classes), originals(cells))
-    notes = [*reader.notes, classes.note(label, whole.labels[train_at]), *labels.unlabelled_notes()]
-    train, test = whole.take(train_at), whole.take(test_at)
+    train_indices, test_indices = labels.labelled[:train_rows], labels.labelled[train_rows:]
+    classes = labels.classes(train_indices, positive, _MIN_CLASS_ROWS)
+    whole = Part(cells, labels.ids(classes), duplicate_groups(cells))
+    notes = [*reader.notes, classes.note(label, whole.labels[train_indices]), *labels.unlabelled_notes()]
+    train, test = whole.take(train_indices), whole.take(test_indices)
     if test_data is None and train_rows is None:
         test_share = test_share or TEST_SHARE
         train, test = train.split(test_share, split_seed)
-        if copies := len(train_at) - len(np.unique(whole.groups[train_at])):
+        if copies := len(train_indices) - len(np.unique(whole.groups[train_indices])):
             notes.append(f"Found {count_of(copies, 'repeated row')}; copies stay on the same side of every split.")
-    kinds, left_out, readings = _survey(train.cells, label, named)
-    train, test = (part._replace(cells=part.cells.read_as(readings)) for part in (train, test))
-    categories_seen = [text for name in kinds if kinds[name] == CATEGORY for text in train.cells.texts(name).distinct]
-    familiar = Familiar(cells.decimal, cells.names, label, foreign_words(categories_seen), readings)
+    kinds, left_out, readings = _infer_columns(train.cells, label, named)
+    train, test = (part._replace(cells=part.cells.with_readings(readings)) for part in (train, test))
+    statistics = TrainingStatistics(cells.decimal, cells.names, label, readings)
 
     test_labels = labels
     if test_data is not None:
-        reader = Reader(test_data, [label, *kinds], spelling, familiar)
-        cells = reader.whole()
+        reader = Reader(test_data, [label, *kinds], options, statistics)
+        cells = reader.read_all()
         test_labels = Labels(cells, cells.find([label], "the label")[0], relabel)
         cells.find(list(kinds), "which training uses")
         test = Part(cells, test_labels.ids(classes), np.arange(len(cells))).take(test_labels.labelled)
         notes += reader.notes + test_labels.unlabelled_notes()
-    refuse_unused(relabel, labels, test_labels)
+    check_relabel(relabel, labels, test_labels)
     if not len(test.labels):
         raise InputError(f"{cells.source} has too few different rows to keep any for testing.")
-    settings: dict[str, Any] = {"label": label, "classes": classes.names, **named}
+    settings: JsonObject = {"label": label, "classes": classes.names, **named}
     settings |= {"test_share": test_share, "train_rows": train_rows, "split_seed": split_seed}
     warnings = [] if test_share else _overlap_warnings(train.cells, test.cells)
-    return Table(train, test, label, classes.names, kinds, left_out, notes, warnings, settings, familiar)
+    return Table(train, test, label, classes.names, kinds, left_out, notes, warnings, settings, statistics)
 
 
 def _overlap_warnings(train: Cells, test: Cells) -> list[str]:
-    seen = int(np.isin(row_keys(test), row_keys(train)).sum())
-    if seen < _NOTABLE_OVERLAP * len(test) or not repeats_are_copies(train):
+    seen = int(np.isin(row_hashes(test), row_hashes(train)).sum())
+    if seen < _MIN_OVERLAP * len(test) or not repeats_are_copies(train):
         return []
     return [f"{seen:,} of the {len(test):,} test rows are copies of training rows, so every figure is too good."]
 
 
-def _check_split(data: Any, test_data: Any, train_rows: int | None, test_share: float | None) -> None:
+def _check_split(data: object, test_data: object, train_rows: int | None, test_share: float | None) -> None:
     if sum(choice is not None for choice in (test_data, train_rows, test_share)) > 1:
         raise InputError("test_data, train_rows and test_share each choose the test rows; give only one of them.")
     if train_rows is not None:
         require_whole("train_rows", train_rows)
     if test_share is not None:
         require_range("test_share", test_share, below=1, zero=False)
-    files = {local_path(each).resolve() for each in (data, test_data) if isinstance(each, str | os.PathLike)}
-    if data is test_data or (
-        isinstance(test_data, str | os.PathLike) and isinstance(data, str | os.PathLike) and len(files) == 1
-    ):
+    files = [local_path(each).resolve() for each in (data, test_data) if isinstance(each, str | os.PathLike)]
+    if data is test_data or len(set(files)) < len(files):
         raise InputError("--test_data is the training data, which would flatter the model; leave the flag out.")
 
 
-def _survey(cells: Cells, label: str, named: Mapping[str, tuple[str, ...]]) -> tuple[dict[str, Any], ...]:
-    """The kinds of the columns that are used, why the others are not, and the readings."""
+def _infer_columns(
+    cells: Cells, label: str, named: Mapping[str, tuple[str, ...]]
+) -> tuple[dict[str, str], dict[str, str], dict[str, Reading]]:
+    """Returns the kinds of the columns that are used, why the others are not, and the numeric ones' readings."""
     features, categories = named["features"], named["categories"]
     names = [name for name in dict.fromkeys(features or cells.names) if name != label and name not in named["drop"]]
-    readings = {name: reading for name in names if name not in categories and (reading := reading_of(cells, name))}
-    cells = cells.read_as(readings)
+    readings = {name: reading for name in names if name not in categories and (reading := infer_reading(cells, name))}
+    cells = cells.with_readings(readings)
     found = {
-        name: kind_as_text(cells, name, True) if name in categories else kind_of(cells, name, bool(features))
+        name: kind_as_text(cells, name, True) if name in categories else infer_kind(cells, name, bool(features))
         for name in names
     }
     kinds = {name: kind for name, kind in found.items() if kind in (NUMBER, CATEGORY)}
@@ -170,7 +183,7 @@ def _survey(cells: Cells, label: str, named: Mapping[str, tuple[str, ...]]) -> t
     return kinds, left_out, {name: reading for name, reading in readings.items() if found[name] == NUMBER}
 
 
-def _breast_cancer() -> dict[str, Any]:
+def _breast_cancer() -> dict[str, np.ndarray]:
     from sklearn.datasets import load_breast_cancer  # Slow to import, and only this source needs it.
 
     bundle = load_breast_cancer()

@@ -1,4 +1,4 @@
-"""Rows that are copies of each other, as after oversampling or a bad join. A model can look those up."""
+"""Finds rows that are copies of each other, as after oversampling or a bad join. A model can memorise those."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 from ..io.cells import Cells
 from ..io.database import connect
 
-_SAMPLE, _CHANCE = 5000, 0.01
+_SAMPLE_ROWS, _MAX_COLLISIONS = 5000, 0.01
 
 
-def row_keys(cells: Cells) -> np.ndarray:
-    """A hash of each row's cells."""
+def row_hashes(cells: Cells) -> np.ndarray:
+    """Returns a hash of each row's cells."""
     table = cells.table.rename_columns([f"c{index}" for index in range(len(cells.names))])
     with connect() as connection:
         connection.register("cells", table)
@@ -19,20 +19,20 @@ def row_keys(cells: Cells) -> np.ndarray:
 
 
 def repeats_are_copies(cells: Cells) -> bool:
-    """With only a few coarse columns, different people have equal rows, and a model may fairly learn those."""
-    chance = float(len(cells))
-    for column in cells.table.take(np.arange(0, len(cells), len(cells) // _SAMPLE + 1)).columns:
+    """Returns whether equal rows are unlikely by chance. With a few coarse columns, different people share one."""
+    collisions = float(len(cells))
+    for column in cells.table.take(np.arange(0, len(cells), len(cells) // _SAMPLE_ROWS + 1)).columns:
         if not pa.types.is_nested(column.type) and not pa.types.is_null(column.type):
             counts = pc.value_counts(column).field("counts").to_numpy()
-            chance *= np.square(counts / counts.sum()).sum()
-    return chance < _CHANCE
+            collisions *= np.square(counts / counts.sum()).sum()
+    return collisions < _MAX_COLLISIONS
 
 
-def originals(cells: Cells) -> np.ndarray:
-    """For each row, the first row that it is a copy of, or itself."""
-    _, first, at, counts = np.unique(row_keys(cells), return_index=True, return_inverse=True, return_counts=True)
-    own = np.arange(len(cells))
+def duplicate_groups(cells: Cells) -> np.ndarray:
+    """Returns for each row the index of the first row that it is a copy of, or its own."""
+    _, first, inverse, counts = np.unique(row_hashes(cells), return_index=True, return_inverse=True, return_counts=True)
+    rows = np.arange(len(cells))
     if len(first) == len(cells) or not repeats_are_copies(cells):
-        return own
+        return rows
     # A row that is a large part of the table, such as one of all zeros, is common rather than copied.
-    return np.where(counts[at] <= max(50, len(cells) / 100), first[at], own)
+    return np.where(counts[inverse] <= max(50, len(cells) / 100), first[inverse], rows)

@@ -1,1 +1,1 @@
-"""From a table's raw columns to a model's inputs and labels."""
+"""Turns a table's raw columns into a model's inputs and labels."""

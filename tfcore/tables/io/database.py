@@ -1,9 +1,8 @@
-"""DuckDB, set up so that a file can make it neither fetch nor keep anything. No user's text is ever part of a query."""
+"""Connects to DuckDB, and reads queries in batches. No text of the user's is ever part of a query."""
 
 import glob
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -12,16 +11,17 @@ _CELLS_PER_BATCH, _MIN_ROWS_PER_BATCH = 2**20, 2000
 
 
 def connect() -> duckdb.DuckDBPyConnection:
+    """Returns a connection that downloads no extension and keeps nothing on disk."""
     off = ["autoinstall_known_extensions", "autoload_known_extensions", "enable_external_file_cache"]
     connection = duckdb.connect(config={**dict.fromkeys(off, False), "temp_directory": ""})
     connection.execute("SET enable_progress_bar = false")
     return connection
 
 
-def batches_of(
-    connection: duckdb.DuckDBPyConnection, query: str, path: Path, width: int, **parameters: Any
+def query_batches(
+    connection: duckdb.DuckDBPyConnection, query: str, path: Path, width: int, **parameters: object
 ) -> Iterator[pa.Table]:
-    """At least one, though it may be empty."""
+    """Yields the result of a query on `$path`, of `width` columns, as at least one table, which may be empty."""
     result = connection.sql(query, params={"path": glob.escape(str(path.absolute())), **parameters})
     batches = result.to_arrow_reader(max(_MIN_ROWS_PER_BATCH, _CELLS_PER_BATCH // width))
     first = next(iter(batches), None)

@@ -1,11 +1,10 @@
-"""Cutting UTF-8 text into cells with DuckDB, and naming the line where that goes wrong."""
+"""Splits UTF-8 text into cells with DuckDB, and names the line of any malformed row."""
 
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import duckdb
 import numpy as np
@@ -13,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...errors import InputError, first_line
-from .database import batches_of
-from .layout import LONG_ROW, Layout, is_filled, single_spaces
-from .text import HEAD_BYTES
+from .database import query_batches
+from .layout import LONG_ROW, Layout, collapse_spaces, is_filled
+from .text import ENCODING_FIX, HEAD_BYTES
 
 _QUOTING = "correct that row. A cell that holds a separator or a quote goes in quotes, with its own quotes doubled"
 # Short rows are padded with NULL, and an empty cell is never NULL.
@@ -24,46 +23,47 @@ _QUERY = """SELECT * FROM read_csv($path, delim=$separator, columns=$columns, au
     compression='none', hive_partitioning=false)"""
 
 
-def tables(
+def read_tables(
     connection: duckdb.DuckDBPyConnection, path: Path, layout: Layout, where: Callable[[int], str]
 ) -> Iterator[pa.Table]:
-    """`where` names the file and the line of a row."""
+    """Yields the file's rows in batches of text columns. `where` names a row's file and line, for errors."""
     width = len(layout.names)
     # DuckDB keeps the text that it has read until it reaches this limit.
     connection.execute(f"SET memory_limit = '{200 + width // 5}MB'")
     # One column more than the header has, in which a row with too many cells shows.
     columns = {f"c{index}": "VARCHAR" for index in range(width + 1)}
     row, last = 1 - layout.rows_before_data, ""
-    for table in batches_of(connection, _QUERY, path, width + 1, separator=layout.separator, columns=columns):
+    for table in query_batches(connection, _QUERY, path, width + 1, separator=layout.separator, columns=columns):
         if table[1].null_count and width > 1:
             table = table.filter(pc.or_(table[1].is_valid(), pc.not_equal(pc.utf8_trim_whitespace(table[0]), "")))
         rows = table.slice(min(len(table), max(0, 1 - row)))
         for is_faulty, fault in [
             (rows[width - 1].is_null(), f"has fewer than the {width} cells of the others"),
             (rows[width].is_valid(), f"has more than the {width} cells of the header"),
-            (_swallowing(rows, layout), "has a stray quote, which would make one cell of the rows up to the next"),
+            (_has_stray_quote(rows, layout), "has a stray quote, which would make one cell of the rows up to the next"),
         ]:
             if (at := pc.index(is_faulty, True).as_py()) >= 0:
-                raise InputError(
-                    f"{where(max(1, row) + at)} ({_line(rows, at, layout)[:40]!r}...) {fault}; {_QUOTING}."
-                )
+                start = _line(rows, at, layout)[:40]
+                raise InputError(f"{where(max(1, row) + at)} ({start!r}...) {fault}; {_QUOTING}.")
         row, last = row + len(table), _line(table, -1, layout) if len(table) else last
         yield rows.remove_column(width).rename_columns(layout.names)
     if not _ends_with(path, last):  # DuckDB silently drops all that follows such a quote.
         raise InputError(f"{where(max(row, 1))} has a quote that is never closed; {_QUOTING}.")
 
 
-def single_spaced(path: Path, copy: Path) -> Path:
+def write_collapsed(path: Path, copy: Path) -> Path:
+    """Copies a file whose columns are lined up with spaces, leaving one space between cells."""
     with path.open(encoding="utf-8-sig") as lines, copy.open("w", encoding="utf-8") as text:
         while chunk := lines.readlines(HEAD_BYTES):
-            text.write(single_spaces("".join(chunk)))
+            text.write(collapse_spaces("".join(chunk)))
     return copy
 
 
 def line_of(path: Path, layout: Layout, row: int) -> str:
-    """Where a row begins, as an editor counts. Rows count from 1, below the header."""
+    """Returns "line N" for the line on which a row begins. Rows count from 1, below the header."""
 
-    def first_lines(records: Any) -> Iterator[int]:
+    def first_lines(file: Iterable[str]) -> Iterator[int]:
+        records = csv.reader(file, delimiter=layout.separator, skipinitialspace=layout.separator != " ")
         while True:
             line = records.line_num + 1
             try:
@@ -76,17 +76,17 @@ def line_of(path: Path, layout: Layout, row: int) -> str:
             yield from [line] * is_row
 
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        lines = first_lines(csv.reader(file, delimiter=layout.separator, skipinitialspace=layout.separator != " "))
-        return f"line {max(itertools.islice(lines, layout.rows_before_data + row)):,}"
+        return f"line {max(itertools.islice(first_lines(file), layout.rows_before_data + row)):,}"
 
 
 def cause_and_fix(error: Exception) -> str:
+    """Returns the end of a "Cannot read FILE" message, for an error of DuckDB or the file system."""
     text = repr(error)
     line = f", line {int(found[1]):,}" if (found := re.search(r"Error on Line: (\d+)", text)) else ""
     if "Maximum line size" in text or "Out of Memory" in text:
         return f"{line}: a row {LONG_ROW}"
     if "unicode" in text.lower():
-        return f"{line}: it is not all in one encoding; save it again as UTF-8"
+        return f"{line}: it is not all in one encoding; {ENCODING_FIX}"
     if "unterminated quote" in text:
         return f"{line}: a quote there does not enclose a whole cell; {_QUOTING}"
     if "Expected Number of Columns" in text:
@@ -96,8 +96,8 @@ def cause_and_fix(error: Exception) -> str:
     return f" ({first_line(error)}); save it again as UTF-8 CSV or Parquet"
 
 
-def _swallowing(rows: pa.Table, layout: Layout) -> pa.Array:
-    """Where a cell's lines are as long as whole rows, in a column whose other cells have only one line."""
+def _has_stray_quote(rows: pa.Table, layout: Layout) -> pa.Array:
+    """Marks rows with a cell of several lines, in a column where all such lines look like whole rows."""
     found, gaps = np.zeros(len(rows), bool), len(layout.names) - 1
     for column in rows.columns:
         texts = (np.frombuffer(chunk.buffers()[2] or b"", np.uint8) for chunk in column.chunks)
@@ -114,7 +114,7 @@ def _line(table: pa.Table, row: int, layout: Layout) -> str:
 
 
 def _ends_with(path: Path, line: str) -> bool:
-    """Apart from quotes and white space."""
+    """Returns whether the file ends with `line`, apart from quotes and white space."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - HEAD_BYTES))
         tail, expected = (text.translate(None, b'" \t\r\n') for text in (file.read(), line.encode()))

@@ -1,10 +1,10 @@
-"""From a file's bytes to plain UTF-8, which is all that DuckDB is given."""
+"""Unzips and decodes a file to plain UTF-8, which is all that DuckDB is given."""
 
-import functools
+import codecs
 import gzip
 import re
 import shutil
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 
 import chardet
@@ -13,26 +13,15 @@ from ...errors import InputError
 from ...utils.limits import require_sane_packing
 
 HEAD_BYTES = 2**20
-_WESTERN_ADVANTAGE = 2.5
-_ENCODINGS = (
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "cp874",
-    "cp932",
-    "gb18030",
-    "cp949",
-    "big5hkscs",
-)
-_CODE_PAGES = tuple(f"cp{number}" for number in range(1250, 1258))
+ENCODING_FIX = "name its encoding with --encoding, or save it again as UTF-8"
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")
+_CODE_PAGES = ("cp874", "cp932", "gb18030", "cp949", "big5hkscs", *(f"cp{number}" for number in range(1250, 1258)))
 _WORD = re.compile(rb"[@-\xff]+")
 _MAX_WORDS = 2000
 
 
-def unzipped(path: Path, copy: Path, source: str, check_size: Callable[[float], None]) -> Path:
-    """Python unzips, because it notices a truncated file. `check_size` is told what the whole will come to."""
+def unzip(path: Path, copy: Path, source: str, check_size: Callable[[float], None]) -> Path:
+    """Unzips `path` into `copy`, calling `check_size` with estimates of the final size. Notices a truncated file."""
     with path.open("rb") as packed, gzip.open(packed) as file, copy.open("wb") as plain:
         while chunk := file.read(16 * HEAD_BYTES):
             plain.write(chunk)
@@ -41,45 +30,34 @@ def unzipped(path: Path, copy: Path, source: str, check_size: Callable[[float], 
     return copy
 
 
-def as_utf8(path: Path, copy: Path, source: str, known_words: Collection[str]) -> tuple[Path, str]:
-    """The file or its `copy`, with one kind of line end; and its first lines."""
-    encoding = _encoding(path, source, known_words)
-    with path.open(encoding=encoding, newline="") as file:
-        head = file.read(HEAD_BYTES)
-        head = head[: max(head.rfind("\n"), head.rfind("\r"))] if file.read(1) else head
-    if "\0" in head:
+def as_utf8(path: Path, copy: Path, source: str, encoding: str | None) -> tuple[Path, str]:
+    """Returns a UTF-8 file with one kind of line ending, `path` or else `copy`, and the text of its first lines.
+
+    Without an `encoding`, it is detected.
+    """
+    encoding = encoding or _detect_encoding(path)
+    if encoding is None:
         raise InputError(f"{source} is not text, a workbook or Parquet; save the table as UTF-8 CSV.")
-    if encoding.lower() in ("utf-8", "utf-8-sig") and len(set(re.findall("\r\n|\n", head))) < 2:
-        return path, head.removeprefix("\ufeff")
-    with path.open(encoding=encoding) as file, copy.open("w", encoding="utf-8", newline="") as plain:
-        shutil.copyfileobj(file, plain)
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            head = file.read(HEAD_BYTES)
+            head = head[: max(head.rfind("\n"), head.rfind("\r"))] if file.read(1) else head
+        if "\0" in head:
+            raise UnicodeError
+        if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig") and len(set(re.findall("\r\n|\n", head))) < 2:
+            return path, head.removeprefix("\ufeff")
+        with path.open(encoding=encoding) as file, copy.open("w", encoding="utf-8", newline="") as plain:
+            shutil.copyfileobj(file, plain)
+    except UnicodeError as error:
+        raise InputError(f"{source} is not text in {encoding}; {ENCODING_FIX}.") from error
     return copy, head.removeprefix("\ufeff")
 
 
-def _encoding(path: Path, source: str, known_words: Collection[str]) -> str:
-    """Judged on the first words that are not ASCII, which a table's digits and separators would drown."""
+def _detect_encoding(path: Path) -> str | None:
+    """Returns chardet's guess from the first words that are not ASCII, which digits and separators would drown."""
     with path.open("rb") as file:
         chunks = iter(lambda: file.read(HEAD_BYTES) + file.readline(HEAD_BYTES), b"")
         sample = next((chunk for chunk in chunks if not chunk.isascii() or b"\0" in chunk), b"")
-    if b"\0" not in sample:
+    if b"\0" not in sample:  # UTF-16 has no words to pick.
         sample = b" ".join([word for word in dict.fromkeys(_WORD.findall(sample)) if not word.isascii()][:_MAX_WORDS])
-    guesses = chardet.detect_all(sample, ignore_threshold=True, include_encodings=_ENCODINGS + _CODE_PAGES)
-    best = max(guesses, key=functools.partial(_likelihood, sample, known_words))["encoding"]
-    if best is None:
-        raise InputError(f"{source} is not text, a workbook or Parquet; save the table as UTF-8 CSV.")
-    return best
-
-
-def _likelihood(sample: bytes, known_words: Collection[str], guess: "chardet.DetectionDict") -> tuple[int, float]:
-    """A few accents fit many code pages. Words that are known to be there decide, and else the commonest one."""
-    name = guess["encoding"] or "ascii"
-    text = sample.decode(name, "ignore").casefold()
-    return sum(word in text for word in known_words), guess["confidence"] * (
-        _WESTERN_ADVANTAGE if "1252" in name else 1
-    )
-
-
-def foreign_words(texts: Collection[str]) -> list[str]:
-    """Those words of `texts` whose bytes depend on the encoding."""
-    words = (word for text in texts for word in re.findall(r"[^\0-?]+", text.casefold()) if not word.isascii())
-    return list(dict.fromkeys(words))[:_MAX_WORDS]
+    return chardet.detect(sample, include_encodings=_UNICODE + _CODE_PAGES)["encoding"]

@@ -1,24 +1,33 @@
-"""What training saw in its file, which settles what a later file cannot show by itself."""
+"""What training learnt about its file's format, which settles what a later file cannot show by itself."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Literal, NotRequired, TypedDict
+
+from ...typing import JsonObject
+
+
+class Reading(TypedDict):
+    """How a column's text becomes numbers. A "flag" is yes or no."""
+
+    form: Literal["number", "flag", "date"]
+    # Of numbers: the mean magnitude of the "percent" cells and of the "plain" ones.
+    sizes: NotRequired[dict[str, float]]
+    # Of dates: "dmy", "mdy" or "ymd", and the year that two-digit years are nearest to.
+    order: NotRequired[str | None]
+    year: NotRequired[int]
 
 
 @dataclasses.dataclass(frozen=True)
-class Familiar:
-    """`header` has all the columns in their order, and `words` those words whose bytes depend on the encoding.
-
-    `readings` has a `form` for each column of numbers: "number", with the mean `sizes` of its percentages and its plain
-    numbers; "flag", for yes and no; or "date", with its `order` and the `year` that years of two digits are nearest to.
-    """
+class TrainingStatistics:
+    """The training file's decimal mark, its columns in order, its label, and a `Reading` for each numeric column."""
 
     decimal: str | None = None
     header: Sequence[str] = ()
     label: str | None = None
-    words: Sequence[str] = ()
-    readings: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    readings: Mapping[str, Reading] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def within(cls, about: Mapping[str, Any]) -> "Familiar":
+    def from_json(cls, about: JsonObject) -> "TrainingStatistics":
+        """Reads the fields from a SavedModel's metadata, which may lack some."""
         return cls(**{field.name: about[field.name] for field in dataclasses.fields(cls) if field.name in about})

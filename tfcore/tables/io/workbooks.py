@@ -1,4 +1,4 @@
-"""A sheet of an `.xlsx` workbook as CSV text, one line for each of its rows, so that it is read like any table."""
+"""Converts a sheet of an `.xlsx` workbook to CSV, a line for each row, so that it is read like any table."""
 
 import contextlib
 import csv
@@ -10,21 +10,25 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ...errors import InputError, first_line, quoted
 from ...utils.limits import require_memory, require_sane_packing, unpacked_size
 from .layout import MAX_TITLE_ROWS, name_key, require_few_columns
+
+if TYPE_CHECKING:
+    from openpyxl.cell import Cell
+    from openpyxl.worksheet.worksheet import Worksheet
 
 _CHECKED_ROWS = 1000
 _LITERALS = re.compile(r'"[^"]*"|\\.')
 
 
 def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], decimal: str) -> list[str]:
-    """Of the first sheet that shows most of the `wanted` names. Returns a note if there were others."""
+    """Writes the first sheet with the most `wanted` names to `copy`. Returns a note if there are other sheets."""
     import openpyxl  # Slow to import.
 
-    with _readable(source), path.open("rb") as file:
+    with _as_input_error(source), path.open("rb") as file:
         size = unpacked_size(zipfile.ZipFile(file))
         require_sane_packing(source, path.stat().st_size, size)
         require_memory(source, size, "save the table as CSV")
@@ -32,12 +36,14 @@ def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], deci
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         keys = set(map(name_key, wanted))
 
-        def fit(sheet: Any) -> tuple[int, bool]:
+        def score(sheet: "Worksheet") -> tuple[int, bool]:
             top = list(itertools.islice(_rows(sheet, source, decimal), MAX_TITLE_ROWS))
             return max((len(keys.intersection(map(name_key, row))) for row in top), default=0), any(top)
 
-        sheet = max(sheets, key=fit)
-        _refuse_unworked(openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title], sheet, source)
+        sheet = max(sheets, key=score)
+        _require_formula_results(
+            openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title], sheet, source
+        )
         lines = [(_as_line(row), len(row)) for row in _rows(sheet, source, decimal)]
     width = max((count for _, count in lines), default=0)
     with copy.open("w", encoding="utf-8") as text:
@@ -46,7 +52,7 @@ def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], deci
 
 
 @contextlib.contextmanager
-def _readable(source: str) -> Iterator[None]:
+def _as_input_error(source: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They are about styles.
@@ -58,8 +64,8 @@ def _readable(source: str) -> Iterator[None]:
         raise InputError(f"{source} is not a workbook that can be read ({first_line(error)}); {fix}.") from error
 
 
-def _refuse_unworked(formulas: Any, results: Any, source: str) -> None:
-    """A program that writes formulas seldom stores their results, and they would pass for missing values."""
+def _require_formula_results(formulas: "Worksheet", results: "Worksheet", source: str) -> None:
+    """Refuses formulas with no stored result, which programs often write and which would pass for missing."""
     formulas.reset_dimensions()
     for pair in itertools.islice(zip(formulas.rows, results.rows, strict=True), _CHECKED_ROWS):
         for formula, result in zip(*pair, strict=True):
@@ -68,7 +74,7 @@ def _refuse_unworked(formulas: Any, results: Any, source: str) -> None:
                 raise InputError(f"{source}: the formula in {formula.coordinate} has no stored result; {fix}.")
 
 
-def _rows(sheet: Any, source: str, decimal: str) -> Iterator[list[str]]:
+def _rows(sheet: "Worksheet", source: str, decimal: str) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Many programs state them wrongly, which would cut the table short.
     for cells in sheet.rows:
         width = max((at for at, cell in enumerate(cells, 1) if cell.value is not None), default=0)
@@ -76,8 +82,8 @@ def _rows(sheet: Any, source: str, decimal: str) -> Iterator[list[str]]:
         yield [_text(cell, decimal) for cell in cells[:width]]
 
 
-def _text(cell: Any, decimal: str) -> str:
-    """As Excel would save it in a CSV file, but with every digit."""
+def _text(cell: "Cell", decimal: str) -> str:
+    """Returns a cell as Excel would save it in a CSV file, but with every digit."""
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")

@@ -1,4 +1,4 @@
-"""Writing a table a batch at a time."""
+"""Writes a table as CSV, TSV or Parquet, a batch at a time."""
 
 import itertools
 import os
@@ -26,6 +26,7 @@ _HARMLESS = r"^[-+]*$|^[-+]\p{Sc}?[\d.,' ]*\d[\d.,' ]*([eE][-+]?\d+)?[%\p{Sc}]?$
 
 
 def output_format(path: Path) -> str:
+    """Returns DuckDB's COPY options for the file name's ending."""
     for ending, options in _FORMATS.items():
         if path.name.lower().endswith(ending):
             return options
@@ -33,9 +34,9 @@ def output_format(path: Path) -> str:
 
 
 def write_table(partial: Path, path: Path, tables: Iterator[pa.Table]) -> None:
-    """Writes the file `partial` in the format of `path`, which it is to become."""
+    """Writes `tables` to the temporary file `partial`, in the format of its final name, `path`."""
     options = output_format(path)
-    tables = tables if "parquet" in options else map(_for_spreadsheets, tables)
+    tables = tables if "parquet" in options else map(_escape_table, tables)
     first, failures = next(tables), list[BaseException]()
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -49,10 +50,9 @@ def write_table(partial: Path, path: Path, tables: Iterator[pa.Table]) -> None:
         connection.execute("SET threads = 1")  # So that rows are pulled on this thread, and never pile up.
         # As a bare stream: given the reader itself, DuckDB lets Arrow read ahead without limit.
         connection.register("scored", pa.RecordBatchReader.from_batches(first.schema, batches()).__arrow_c_stream__())
+        query = f"COPY scored TO $path ({options}, USE_TMP_FILE false)"
         try:
-            connection.execute(
-                f"COPY scored TO $path ({options}, USE_TMP_FILE false)", {"path": str(partial.absolute())}
-            )
+            connection.execute(query, {"path": str(partial.absolute())})
         except duckdb.Error as error:
             number = re.search(r'"errno":"(\d+)"', str(error))
             cause = os.strerror(int(number[1])) if number else first_line(error)
@@ -61,16 +61,13 @@ def write_table(partial: Path, path: Path, tables: Iterator[pa.Table]) -> None:
             raise failures[0]
 
 
-def _for_spreadsheets(table: pa.Table) -> pa.Table:
-    columns = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        for column in table.columns
-    ]
-    columns = [_as_text(column) if column.type in (pa.string(), pa.large_string()) else column for column in columns]
-    return pa.table(columns, _as_text(pa.array(table.column_names)).to_pylist())
+def _escape_table(table: pa.Table) -> pa.Table:
+    columns = [c.cast(c.type.value_type) if pa.types.is_dictionary(c.type) else c for c in table.columns]
+    columns = [_escape_formulas(c) if c.type in (pa.string(), pa.large_string()) else c for c in columns]
+    return pa.table(columns, _escape_formulas(pa.array(table.column_names)).to_pylist())
 
 
-def _as_text(cells: pa.Array) -> pa.Array:
+def _escape_formulas(cells: pa.Array) -> pa.Array:
     """Puts an apostrophe before what a spreadsheet would run as a formula. An empty cell is written without quotes."""
     is_risky = pc.match_substring_regex(cells, f"^{FORMULA_START}")
     if pc.any(is_risky).as_py():
