@@ -107,11 +107,14 @@ def parse_dates(cells: pa.Array, missing: tuple[str, ...]) -> DateFields:
     encoded = pc.dictionary_encode(cells.fill_null(""))
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(encoded.dictionary))
     is_missing = np.asarray(pc.or_(is_missing_number(texts, missing), pc.match_substring_regex(texts, _NULL_DATE)))
-    parts = pc.extract_regex(pc.if_else(pc.match_substring(texts, ":"), texts, None), _DATE_AND_TIME)
-    dates = pc.dictionary_encode(pc.coalesce(pc.struct_field(parts, "date"), texts))  # Many timestamps share a date.
-    day, month, year, is_ambiguous = (field[dates.indices.to_numpy()] for field in _day_month_year(dates.dictionary))
+    seconds, indices = np.zeros(len(texts)), np.arange(len(texts))
+    if pc.any(pc.match_substring(texts, ":")).as_py():
+        parts = pc.extract_regex(texts, _DATE_AND_TIME)
+        dates = pc.dictionary_encode(pc.coalesce(pc.struct_field(parts, "date"), texts))  # Timestamps share dates.
+        texts, indices, seconds = dates.dictionary, dates.indices.to_numpy(), _seconds(parts)
+    day, month, year, is_ambiguous = (field[indices] for field in _day_month_year(texts))
     year[is_missing] = month[is_missing] = np.nan
-    return DateFields(year, month, day, _seconds(parts), is_ambiguous, is_missing, encoded.indices.to_numpy())
+    return DateFields(year, month, day, seconds, is_ambiguous, is_missing, encoded.indices.to_numpy())
 
 
 def as_text(days: float) -> str:
