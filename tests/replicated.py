@@ -89,10 +89,10 @@ def assert_as_expected(found):
 
 
 class KilledRun(tfcore.Run):
-    def calling(self, step):
+    def around_call(self, step, steps):
         if step >= 6:
             os.kill(os.getpid(), signal.SIGKILL)
-        return super().calling(step)
+        return super().around_call(step, steps)
 
 
 if __name__ == "__main__":

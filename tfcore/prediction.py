@@ -14,8 +14,8 @@ import tensorflow as tf
 
 from .errors import InputError, first_line, quoted
 from .images.batches import image_batches
-from .jobs.exported import about_export
-from .quality.decision import Decision, answers
+from .jobs.export_metadata import read_export_metadata
+from .quality.decision import Decision, predicted_classes
 from .tables.checks.drift import drift_warnings
 from .tables.columns.encoding import DRIFT_COUNTS, raw_column
 from .tables.io.cells import ParseOptions, as_names
@@ -71,7 +71,7 @@ def predict(
       date_order: "dmy", "mdy" or "ymd", if the file does not show it.
       encoding: The table's text encoding, such as "cp1252". By default it is detected.
     """
-    about, output = about_export(local_path(directory)), local_path(output)
+    about, output = read_export_metadata(local_path(directory)), local_path(output)
     classes = about["classes"]
     Decision(threshold).check(len(classes), probabilities=True)
     replaced = _check_output(output, data)
@@ -163,7 +163,7 @@ def _add_predictions(rows: pa.Table, scores: np.ndarray, result: Predicted) -> p
     if (is_nan := np.isnan(scores if scores.ndim == 1 else scores[:, 0])).any():
         row = sum(result.counts.values()) + is_nan.argmax()
         raise InputError(f"The model gives NaN for row {row:,}, counting from 0; check that row's values, or drop it.")
-    classes, ids = list(result.counts), answers(scores, result.threshold)
+    classes, ids = list(result.counts), predicted_classes(scores, result.threshold)
     for name, count in zip(classes, np.bincount(ids, minlength=len(classes)).tolist(), strict=True):
         result.counts[name] += count
     titles = ["probability"] if scores.ndim == 1 else [f"probability_{name}" for name in classes]

@@ -33,7 +33,7 @@ def start_devices(values: flags.FlagValues, small_nets: bool = False) -> "Device
     if is_in_cluster():
         print("Waiting for the other workers in TF_CONFIG.", flush=True)
     devices = Devices(strategy(values.device or "auto", values.tpu))
-    if devices.kind != "CPU":
+    if devices.device_type != "CPU":
         # GPUs and TPUs would otherwise round the inputs of float32 products to 10 bits or fewer.
         tf.config.experimental.enable_tensor_float_32_execution(False)
     return devices

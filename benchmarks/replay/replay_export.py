@@ -36,7 +36,7 @@ def trainers():
 
 
 def export(folder, name, work, members, trainer):
-    trainer.keeper = witness = Witness()
+    trainer.checkpointer = witness = Witness()
     rows = tuple(part[:ROWS] for part in work.rows)
     with contextlib.closing(trainer.train(rows, batch_size=work.batch_size, steps=0)):
         loop, block = witness.loop, witness.feed.block(0)

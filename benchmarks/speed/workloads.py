@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tfcore.data.sampler import Order
+from tfcore.data.sampler import Sampler
 
 ADAM_EPSILON, MOMENTUM = 1e-8, 0.9
 
@@ -50,7 +50,7 @@ class Workload:
 
     def orders(self):
         """Yields each epoch's row numbers, `[steps, batch_size]`, as tfcore draws them."""
-        order = Order(self.epoch_steps * self.batch_size, self.batch_size, seed=0)
+        order = Sampler(self.epoch_steps * self.batch_size, self.batch_size, seed=0)
         return (order.batches(first, self.epoch_steps) for first in itertools.count(0, self.epoch_steps))
 
     def shapes(self):

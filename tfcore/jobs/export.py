@@ -11,12 +11,13 @@ import tensorflow as tf
 
 from ..data.rows import Rows
 from ..errors import first_line
-from ..modules.variables import leaves, named_variables, unmirrored
+from ..modules.variables import leaves, named_variables
 from ..runs.events import as_os_error
+from ..tf_internals import local_variables
 from ..training.trainer import Trainer
 from ..typing import Arrays, JsonObject
 from ..utils.files import remove, replacing_path, write_json
-from .exported import FORMAT, METADATA_FILE, SAVED_MODEL_DIR
+from .export_metadata import FORMAT, METADATA_FILE, SAVED_MODEL_DIR
 
 # One tensor of images, or a tensor for each column of a table.
 type RawInputs = tf.Tensor | dict[str, tf.Tensor]
@@ -87,7 +88,7 @@ def export_saved_model(
         specs = {name: tf.TensorSpec(spec.shape, spec.dtype, names[name]) for name, spec in inputs.specs.items()}
         inputs = inputs._replace(specs=specs)
     try:
-        with unmirrored():
+        with local_variables():
             module = _serving_module(trainer, inputs, outputs)
         with replacing_path(directory / SAVED_MODEL_DIR) as partial:
             with as_os_error():
@@ -103,7 +104,7 @@ def export_saved_model(
 def _serving_module(trainer: Trainer, inputs: ServingInputs, outputs: Postprocessing) -> tf.Module:
     """Returns the module to save. The names of its attributes are part of the stored format."""
     classes, threshold, temperature = outputs
-    module, forward = tf.Module(), trainer.forward(inputs.sample)
+    module, forward = tf.Module(), trainer.predict_function(inputs.sample)
     # Only what the graph uses is tracked, since TensorFlow may be unable to save the model's other attributes.
     tables = leaves(trainer.model, tf.saved_model.experimental.TrackableResource)
     module.parts = [*named_variables(trainer.model).values(), *tables.values(), *inputs.resources]

@@ -76,7 +76,7 @@ class Job[R: JobRecipe](abc.ABC):
       summarize: Turns the trainer's metrics into those that are logged and shown.
 
     Attributes:
-      watched: The name of the rows that are evaluated during training: "validation" if there are any, else "test".
+      eval_split: The name of the rows that are evaluated during training: "validation" if there are any, else "test".
       stopping: The job's early stopping, if any.
       temperature: What the final model's logits are divided by. `finish` sets it, if it calibrates them that way.
       warnings, notes: Sentences about the data, for the terminal and the report.
@@ -102,7 +102,7 @@ class Job[R: JobRecipe](abc.ABC):
         assert recipe.steps is not None
         self.recipe, self.trainer, self.rows, self.steps = recipe, trainer, rows, recipe.steps
         self._json_files, self._summarize = json_files, summarize
-        self.watched = "validation" if "validation" in rows else "test"
+        self.eval_split = "validation" if "validation" in rows else "test"
         self.log_every = options.get("log_every") or default_interval(self.steps)
         self.eval_every = options.get("eval_every") or next_multiple(max(0, self.steps // 10 - 1), self.log_every)
         require_whole("log_every", self.log_every)
@@ -151,7 +151,7 @@ class Job[R: JobRecipe](abc.ABC):
           A second call returns the same iterator.
         """
         trainer = self.trainer
-        if trainer.keeper is not self.run:
+        if trainer.checkpointer is not self.run:
             raise InputError("The job is not open; train and finish it inside its `with` block.")
         if self.steps < trainer.step:
             where = f"{self.run.directory} is already at step {trainer.step}"
@@ -183,9 +183,9 @@ class Job[R: JobRecipe](abc.ABC):
             if not is_shown and not is_check:
                 self.run.record(train=train)
                 continue
-            evaluation = self.trainer.evaluate(self.rows[self.watched])
+            evaluation = self.trainer.evaluate(self.rows[self.eval_split])
             watched = self._summarize(evaluation)
-            self.run.record(train=train, **{self.watched: watched})
+            self.run.record(train=train, **{self.eval_split: watched})
             if stopping and is_check:
                 stopping.update(evaluation)
             if is_shown or self.is_trained:
@@ -208,7 +208,7 @@ class Job[R: JobRecipe](abc.ABC):
           inputs: What the SavedModel takes.
           validation: The final model's validation metrics, if the last ones in the log are of other weights.
         """
-        run, logged = self.run, ("step", "train", self.watched)
+        run, logged = self.run, ("step", "train", self.eval_split)
         lines = read_lines(run.directory) if run.is_chief else []
         report.history = [{name: line[name] for name in logged if name in line} for line in lines]
         run.record(test=predictor.evaluate(self.rows["test"]))
@@ -218,7 +218,7 @@ class Job[R: JobRecipe](abc.ABC):
             if error := export_saved_model(run.directory, self.trainer.step, predictor, inputs, outputs):
                 report.warnings.append(f"There is no SavedModel, so `tfcore predict` cannot use this run: {error}.")
             write_text(run.directory / PAGE, report.html())
-        summary = report.summary() | {"kept_step": report.kept_step}
+        summary = report.summary() | {"kept_step": report.best_step}
         run.finish(summary | ({"validation": validation} if validation else {}))
 
 

@@ -13,7 +13,7 @@ from ..errors import InputError, require_choice, require_whole
 from ..layers import MLP
 from ..losses import softmax_cross_entropy
 from ..metrics.metric import Metric
-from ..modules.trainable import trained_variables
+from ..modules.trainable import trainable_variables
 from ..optimizers import Optimizer, adam, momentum, sgd
 from ..schedules import Schedule, constant, cosine_decay, one_cycle
 from ..training.trainer import Trainer
@@ -139,7 +139,7 @@ class Recipe:
 
     def describe(self, trainer: Trainer, best_step: int | None = None) -> str:
         """Returns the report's sentences on the net and its training. `best_step` is what early stopping kept."""
-        weights = sum(each.variable.shape.num_elements() for each in trained_variables(trainer.model).values())
+        weights = sum(each.variable.shape.num_elements() for each in trainable_variables(trainer.model).values())
         layers = f"hidden layers of {', '.join(map(str, self.hidden))} ({self.activation})"
         net = "" if self.unused_fields() else f"{layers if self.hidden else 'no hidden layer'} and "
         training = f"It trained for {trainer.step:,} steps of {self.batch_size:,} rows"

@@ -69,7 +69,7 @@ class EarlyStopping:
         state["best_losses"] = np.where(improved, losses, best).tolist()
         state["checks_since_best"] = waited.tolist()
         if isinstance(trainer, MemberTrainer):
-            self.storage.arrays = trainer.merged(improved, self.storage.arrays)
+            self.storage.arrays = trainer.updated_weights(improved, self.storage.arrays)
             trainer.stop(waited >= self.patience)
         elif improved.all():
             self.storage.arrays = weights_in(trainer.state())

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from ..errors import InputError
 from ..typing import JsonObject
 from . import calibration, uncertainty
+from .classification_metrics import classification_metrics
 from .decision import Decision
-from .figures import classification_metrics
 from .ranking import Ranking, class_rankings, mean_auc
 
 
@@ -62,7 +62,7 @@ class Assessment:
         # A training job fills these in.
         self.importance: list[JsonObject] = []
         self.history: list[JsonObject] = []
-        self.kept_step: int | None = None
+        self.best_step: int | None = None
         self.images: ImageArray | None = None
 
     @functools.cached_property

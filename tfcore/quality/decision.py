@@ -16,7 +16,7 @@ _CONFIDENCE = 0.9
 type Costs = tuple[float, float]
 
 
-def answers(scores: np.ndarray, threshold: float | None) -> np.ndarray:
+def predicted_classes(scores: np.ndarray, threshold: float | None) -> np.ndarray:
     """Returns the predicted class ids: `scores >= threshold` for `[rows]`, or the argmax for `[rows, classes]`."""
     return (scores >= threshold).astype(np.int8) if scores.ndim == 1 else scores.argmax(axis=1)
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ..metrics.roc import Side, exact_auc
+from ..metrics.roc import SortedScores, exact_auc
 
 _MAX_CURVE_POINTS = 400
 
@@ -24,7 +24,7 @@ class Ranking:
 
     @functools.cached_property
     def auc(self) -> float:
-        return exact_auc(Side(self.positives), Side(self.negatives))
+        return exact_auc(SortedScores(self.positives), SortedScores(self.negatives))
 
     def positive_counts(self, thresholds: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
         """Returns the numbers of true positives and of false positives at each threshold."""

@@ -54,7 +54,7 @@ class Report(Assessment):
           directory: A local folder, made if needed. An earlier report in it is replaced; a training run is refused.
         """
         path = local_path(directory)
-        refuse_foreign(path)
+        check_report_directory(path)
         html = self.html()
         path.mkdir(parents=True, exist_ok=True)
         write_json(path / SUMMARY, {"tfcore_report": _FORMAT} | self.summary())
@@ -62,7 +62,7 @@ class Report(Assessment):
         return path / PAGE
 
 
-def refuse_foreign(directory: Path) -> None:
+def check_report_directory(directory: Path) -> None:
     """Raises an InputError if saving a report there would overwrite anything but an earlier report."""
     try:
         is_free = "tfcore_report" in json.loads((directory / SUMMARY).read_bytes())

@@ -16,9 +16,9 @@ def auc_interval(labels: np.ndarray, rankings: list[Ranking]) -> list[float]:
     if not any(ranking.has_both for ranking in rankings):
         return [np.nan, np.nan]
     if len(rankings) == 1:  # Two classes need no influences in row order, which saves a sort.
-        error = _standard_error(rankings[0].sorted_influences())
+        error = _stratified_error(rankings[0].sorted_influences())
     else:
-        error = standard_error_of(labels, influences(rankings))
+        error = standard_error(labels, influences(rankings))
     return np.clip(mean_auc(rankings) + Z * np.array([-error, error]), 0, 1).tolist()
 
 
@@ -36,19 +36,19 @@ def delong_test(labels: np.ndarray, difference: float, influence_differences: np
       difference: The first model's AUC minus the second's.
       influence_differences: `[rows]`, the first model's `influences` minus the second's.
     """
-    error = standard_error_of(labels, influence_differences)
+    error = standard_error(labels, influence_differences)
     p_value = math.erfc(abs(difference) / error / math.sqrt(2)) if error else float(not difference)
     return {"difference": difference, "interval": [difference - Z * error, difference + Z * error], "p_value": p_value}
 
 
-def standard_error_of(labels: np.ndarray, influence: np.ndarray) -> float:
+def standard_error(labels: np.ndarray, influence: np.ndarray) -> float:
     """Returns a statistic's standard error, `sqrt(sum_c n_c * var(influence[labels == c]))`, for fixed class sizes.
 
     Args:
       labels: `[rows]` class ids.
       influence: `[rows]`, each row's influence on the statistic.
     """
-    return _standard_error([influence[labels == index] for index in np.flatnonzero(np.bincount(labels))])
+    return _stratified_error([influence[labels == index] for index in np.flatnonzero(np.bincount(labels))])
 
 
 def wilson_interval(hits: int, rows: int) -> list[float]:
@@ -59,7 +59,7 @@ def wilson_interval(hits: int, rows: int) -> list[float]:
     return np.round(np.array([centre - margin, centre + margin]) / (rows + Z**2), 14).clip(0, 1).tolist()
 
 
-def _standard_error(influences_by_class: Sequence[np.ndarray]) -> float:
+def _stratified_error(influences_by_class: Sequence[np.ndarray]) -> float:
     variances = [len(part) * part.var(ddof=1) for part in influences_by_class if len(part) > 1]
     # A class with one row shows no spread. Among many classes that matters little, but one of two is half the error.
     return math.sqrt(sum(variances)) if len(variances) >= 2 else np.nan

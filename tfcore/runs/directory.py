@@ -66,14 +66,14 @@ def write_manifest(path: Path, manifest: JsonObject) -> None:
     write_json(path / _MANIFEST, manifest)
 
 
-def run_of(source: Path) -> Path:
+def run_directory_of(source: Path) -> Path:
     """Returns the run directory, given that or one of its checkpoints."""
     return source.resolve().parent.parent if source.is_file() else source
 
 
 def stored_settings(source: Path) -> JsonObject:
     """Returns the settings of a run directory or of a checkpoint's run; none if the checkpoint was moved out of it."""
-    return stored_manifest(run_of(source)).get("settings", {})
+    return stored_manifest(run_directory_of(source)).get("settings", {})
 
 
 def stored_manifest(directory: PathLike | None) -> JsonObject:

@@ -12,9 +12,10 @@ import numpy as np
 from ..distribute.devices import Devices
 from ..errors import InputError
 from ..jobs.stopping import EarlyStopping, MemoryStorage, check_interval
-from ..layers import MLP, SlimMLP
+from ..layers import MLP
 from ..members.blocks import are_worth_padding
 from ..members.member import Member
+from ..members.member_mlp import MemberMLP
 from ..members.member_trainer import MemberTrainer
 from ..tables.table_recipe import TableRecipe
 from .folds import Folds
@@ -74,13 +75,13 @@ class GroupTrainer:
         """Returns the trainer of the group at `index` in the plan. Not thread-safe: it seeds a global generator."""
         recipe, folds, nets = self.recipe, self.folds, dict[tuple[tuple[int, ...], int], MLP]()
 
-        def build(replicate: Replicate) -> SlimMLP:
+        def build(replicate: Replicate) -> MemberMLP:
             # Variables are slow to make, so nets with the same shape and seed share their initial ones.
             if (key := (replicate.trial.hidden, replicate.seed)) not in nets:
                 nets[key] = dataclasses.replace(recipe, hidden=key[0]).build_model((folds.width,), self.classes)
             if type(nets[key]) is not MLP:
                 raise InputError("A sweep trains MLPs; for other models use a tfcore.MemberTrainer.")
-            return SlimMLP.sharing(nets[key], replicate.trial.activation)
+            return MemberMLP.sharing(nets[key], replicate.trial.activation)
 
         members = [
             Member(replicate.seed, replicate.trial.learning_rate, model=functools.partial(build, replicate))

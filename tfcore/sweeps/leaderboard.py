@@ -9,10 +9,10 @@ from scipy import special
 
 from ..errors import Diverged
 from ..quality import uncertainty
-from ..quality.decision import Decision, answers
-from ..quality.figures import confusion_of, log_loss
+from ..quality.classification_metrics import confusion_matrix, log_loss
+from ..quality.decision import Decision, predicted_classes
 from ..quality.ranking import class_rankings, mean_auc
-from ..quality.verdict import gives_one_answer
+from ..quality.verdict import is_near_constant
 from ..typing import JsonObject
 from .grid import Trial
 from .groups import ValidationOutput
@@ -54,7 +54,7 @@ def rank_trials(
     best_influences, all_labels = best.influences(), np.concatenate(labels)
     for trial in usable[1:]:
         result, row = TrialResult(load_outputs(trial), labels, decision), rows[trial]
-        paired_error = uncertainty.standard_error_of(all_labels, result.influences() - best_influences)
+        paired_error = uncertainty.standard_error(all_labels, result.influences() - best_influences)
         variances = [(paired_error**2, len(all_labels)), result.seed_variance(metric), best.seed_variance(metric)]
         is_close = not abs(row[metric] - best_row[metric]) > _critical_difference(variances, len(usable) - 1)
         # A failed member widens a trial's spread, which must not count in its favour.
@@ -124,11 +124,11 @@ class TrialResult:
     def _predictions(self, labels: np.ndarray, scores: np.ndarray) -> np.ndarray:
         # Costs set the threshold by their formula: a search on the rows that rank would favour erratic nets.
         held_out = (labels, scores) if self._decision.min_recall else None
-        return answers(scores, self._decision.choose(scores, held_out)[0] if scores.ndim == 1 else None)
+        return predicted_classes(scores, self._decision.choose(scores, held_out)[0] if scores.ndim == 1 else None)
 
     def _metrics(self, labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
         scores = _probabilities(logits)
-        confusion = confusion_of(labels, self._predictions(labels, scores), max(2, logits.shape[1]))
+        confusion = confusion_matrix(labels, self._predictions(labels, scores), max(2, logits.shape[1]))
         errors = confusion[[0, 1], [1, 0]] if scores.ndim == 1 else [math.nan, math.nan]
         return {
             "auc": mean_auc(class_rankings(labels, scores)),
@@ -137,7 +137,7 @@ class TrialResult:
             "false_negatives": errors[1],
             "loss": log_loss(labels, scores),
             "cost": np.dot(self._decision.costs or (1, 1), errors),
-            "collapsed": int(gives_one_answer(confusion)),
+            "collapsed": int(is_near_constant(confusion)),
         }
 
 

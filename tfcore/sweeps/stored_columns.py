@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from ..tables.columns.survey import CATEGORY, NUMBER, kind_as_text
+from ..tables.columns.column_types import CATEGORY, NUMBER, kind_as_text
 from ..tables.table import Table
 from ..typing import JsonObject
 from ..utils.files import plain

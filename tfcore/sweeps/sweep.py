@@ -87,7 +87,7 @@ class Sweep:
         self.directory = directory_for(directory, self._workers)
 
     def __enter__(self) -> Self:
-        self._workers.require_alike(lambda: self._settings() | dataclasses.asdict(self.grid))
+        self._workers.require_same(lambda: self._settings() | dataclasses.asdict(self.grid))
         with contextlib.ExitStack() as stack:
             self._done = set(self._workers.from_chief(lambda: self._claim(stack)))
             self._cleanup = stack.pop_all()
@@ -102,13 +102,13 @@ class Sweep:
         return len(self.trials) * self.grid.seeds * self._folds.count
 
     @property
-    def left(self) -> int:
+    def remaining(self) -> int:
         """The number of nets that are still to be trained."""
         return sum(replicate.name not in self._done for replicate in self._replicates(*self.trials)) * self._folds.count
 
     def train(self, progress_bar: bool = False) -> None:
         """Trains groups of nets side by side, one on each core, and stores each group as it ends."""
-        if not self.left:
+        if not self.remaining:
             return
         # Planned from the whole grid, so that a resumed sweep has the same groups, and so the same rounding.
         plan = self._groups.plan(self._replicates(*self.trials))
@@ -118,7 +118,7 @@ class Sweep:
         # One group waits, built, so that no core is idle; more would only take memory. Replicas must keep in step.
         threads, waiting = (1, 0) if self.devices.is_replicated else (min(MAX_THREADS, os.process_cpu_count() or 1), 1)
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} nets [{elapsed}<{remaining}]"
-        done, hidden = self.size - self.left, None if progress_bar else True
+        done, hidden = self.size - self.remaining, None if progress_bar else True
         bar = tqdm.tqdm(total=self.size + 1e-6, initial=done, leave=False, disable=hidden, bar_format=layout)
 
         def work(group: list[Replicate], trainer: MemberTrainer) -> None:

@@ -14,14 +14,14 @@ from ..jobs.export import ServingInputs, predict_proba
 from ..quality.decision import Decision
 from ..quality.importance import permutation_importance
 from ..quality.report import Report
-from ..runs.directory import run_of, stored_settings
+from ..runs.directory import run_directory_of, stored_settings
 from ..training.trainer import Trainer
 from ..typing import PathLike
 from ..utils.files import local_path, plain
 from .checks.baseline import logistic_scores
 from .checks.leaks import leak_warnings
+from .columns.column_types import NUMBER
 from .columns.encoding import Encoding
-from .columns.survey import NUMBER
 from .io import dates
 from .table import Part, Table
 
@@ -77,7 +77,7 @@ class EncodedTable:
           decision: How to choose the threshold.
           validation: The rows to choose it on.
         """
-        table, (inputs, labels, _) = self.table, self.test.host
+        table, (inputs, labels, _) = self.table, self.test.arrays
         baseline, baseline_rows = logistic_scores(table.train, table.test, self.encoding.kinds)
         predict = functools.partial(predict_proba, predictor)
         scores = {name: predict(inputs), "logistic regression": baseline}
@@ -101,10 +101,10 @@ class EncodedTable:
         dtypes = {name: tf.float64 if kind == NUMBER else tf.string for name, kind in encoding.kinds.items()}
         specs = {name: tf.TensorSpec([None], dtype) for name, dtype in dtypes.items()}
         columns = [{key: column[key] for key in ("name", "kind", "rows", "counts")} for column in encoding.columns]
-        metadata = {"columns": columns, "missing": self.table.train.cells.spelling.missing}
-        metadata |= dataclasses.asdict(self.table.familiar)
+        metadata = {"columns": columns, "missing": self.table.train.cells.options.missing}
+        metadata |= dataclasses.asdict(self.table.statistics)
         tables = list(encoding.tables.values())
-        return ServingInputs(specs, self.test, metadata, encoding.compact, encoding.oddities, tables)
+        return ServingInputs(specs, self.test, metadata, encoding.compact, encoding.drift_counts, tables)
 
 
 def column_notes(table: Table, kinds: dict[str, str]) -> list[str]:
@@ -112,7 +112,7 @@ def column_notes(table: Table, kinds: dict[str, str]) -> list[str]:
     cells = table.train.cells
     numbers = [name for name in kinds if kinds[name] == NUMBER and not cells.holds_dates(name)]
     date_ranges = [
-        f"{quoted(name)} ({' to '.join(dates.as_text(end(cells.numbers(name))) for end in (np.nanmin, np.nanmax))})"
+        f"{quoted(name)} ({' to '.join(dates.to_iso(end(cells.numbers(name))) for end in (np.nanmin, np.nanmax))})"
         for name in kinds
         if kinds[name] == NUMBER and cells.holds_dates(name)
     ]
@@ -135,7 +135,7 @@ def _load_encoding(table: Table, directory: PathLike | None, init_from: PathLike
         if any(stored.get(name) != value for name, value in plain(table.settings).items()):
             return None  # This is another table, and the run will refuse it with a list of the differences.
     elif init_from:
-        path = run_of(local_path(init_from)) / ENCODING_FILE
+        path = run_directory_of(local_path(init_from)) / ENCODING_FILE
     else:
         return None
     try:

@@ -13,14 +13,14 @@ from ..errors import Diverged, InputError, require_whole
 from ..jobs.export import to_probabilities
 from ..jobs.job import Job, Options
 from ..jobs.stopping import EarlyStopping
-from ..layers import SlimMLP
 from ..members.member import Member
+from ..members.member_mlp import MemberMLP
 from ..members.member_trainer import MemberTrainer
-from ..metrics.metric import accuracy
+from ..metrics.classification import accuracy
 from ..metrics.scores import Scores
 from ..optimizers import adam, sgd
-from ..quality.decision import Decision, answers
-from ..quality.figures import log_loss
+from ..quality.classification_metrics import log_loss
+from ..quality.decision import Decision, predicted_classes
 from ..quality.ranking import class_rankings, mean_auc
 from ..quality.report import Report
 from ..schedules import one_cycle
@@ -161,7 +161,7 @@ class EnsembleJob(Job[EnsembleRecipe]):
     def finish(self) -> Report:
         """Does what training is left, blends the members, and writes the report and the SavedModel."""
         self._train_to_end()
-        blend, out_of_fold = self._settle()
+        blend, out_of_fold = self._fit_blend()
         predictor = Trainer(blend, sgd(0.0), strategy=self.trainer.devices.strategy)  # It only evaluates.
         labels = self._data.table.train.labels
         report = self._data.report("the ensemble", predictor, self._decision, (labels, out_of_fold))
@@ -169,7 +169,7 @@ class EnsembleJob(Job[EnsembleRecipe]):
         self._write_results(report, predictor, self._data.serving_inputs(), _metrics(labels, out_of_fold))
         return report
 
-    def _settle(self) -> tuple[Blend, np.ndarray]:
+    def _fit_blend(self) -> tuple[Blend, np.ndarray]:
         """Restores the best weights and fits the blend. Returns it, and its out-of-fold probabilities."""
         self.stopping.restore_best_weights()
         table, fold_count = self._data.table, self._is_held_out.shape[1]
@@ -208,7 +208,7 @@ def _members(encoding: Encoding, classes: int, fold_count: int, decay_scale: flo
     without_bins = encoding.without_bins()
     for base, fold_seeds in zip(BASE_MODELS, seeds, strict=True):
         features = encoding if base.uses_bins else without_bins
-        build = functools.partial(SlimMLP, [features.width, *base.hidden, classes], base.activation, features.expand)
+        build = functools.partial(MemberMLP, [features.width, *base.hidden, classes], base.activation, features.expand)
         weight_decay = base.weight_decay * decay_scale
         members += [Member(fold_seed, base.learning_rate, weight_decay, model=build) for fold_seed in fold_seeds]
     return members
@@ -236,5 +236,5 @@ def _base_model_losses(validation: Scores) -> np.ndarray:
 
 
 def _metrics(labels: np.ndarray, scores: np.ndarray) -> MetricValues:
-    correct, auc = np.mean(answers(scores, 0.5) == labels), mean_auc(class_rankings(labels, scores))
+    correct, auc = np.mean(predicted_classes(scores, 0.5) == labels), mean_auc(class_rankings(labels, scores))
     return {"rows": len(labels), "loss": log_loss(labels, scores), "accuracy": correct, "auc": auc}

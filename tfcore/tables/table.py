@@ -10,7 +10,7 @@ from ..errors import InputError, count_of, listed, quoted, require_range, requir
 from ..typing import JsonObject
 from ..utils.files import local_path
 from .checks.duplicates import duplicate_groups, repeats_are_copies, row_hashes
-from .columns.survey import CATEGORY, NUMBER, infer_kind, infer_reading, kind_as_text
+from .columns.column_types import CATEGORY, NUMBER, infer_kind, infer_reading, kind_as_text
 from .columns.target import Labels, check_relabel
 from .io.cells import Cells, ParseOptions, as_names
 from .io.reader import Reader, TableSource
@@ -37,7 +37,7 @@ class Table:
       notes: What was done with the file.
       warnings: Reasons to doubt the test results.
       settings: The choices that a run on this table must keep when it resumes.
-      familiar: The file's format, for reading later files alike.
+      statistics: The file's format, for reading later files alike.
     """
 
     train: Part
@@ -49,7 +49,7 @@ class Table:
     notes: list[str]
     warnings: list[str]
     settings: JsonObject
-    familiar: TrainingStatistics
+    statistics: TrainingStatistics
 
 
 def load_table(

@@ -69,10 +69,10 @@ class TableJob(Job[TableRecipe]):
             metrics = dict(self.trainer.evaluate(self.rows["validation"]))
             metrics.pop("auc_curves", None)
 
-        held_out = self._validation.host if self._validation else None
+        held_out = self._validation.arrays if self._validation else None
         validation = (held_out.labels, predict_proba(self.trainer, held_out.inputs)) if held_out else None
         report = self._data.report("the net", self.trainer, self._decision, validation)
-        report.kept_step, report.notes = best_step, [self.recipe.describe(self.trainer, best_step), *report.notes]
+        report.best_step, report.notes = best_step, [self.recipe.describe(self.trainer, best_step), *report.notes]
         self._write_results(report, self.trainer, self._data.serving_inputs(), metrics)
         return report
 

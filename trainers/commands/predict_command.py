@@ -6,7 +6,7 @@ from absl import flags
 
 import tfcore
 from tfcore.errors import count_of, quoted
-from tfcore.jobs.exported import about_export
+from tfcore.jobs.export_metadata import read_export_metadata
 from tfcore.utils.files import local_path
 
 from ..command_flags import PARSE_FLAGS
@@ -18,7 +18,7 @@ _MAX_CLASSES_SHOWN = 10
 
 def run(values: flags.FlagValues) -> None:
     require(values, "run_dir", "data", "output")
-    about_export(local_path(values.run_dir))
+    read_export_metadata(local_path(values.run_dir))
     load_tensorflow()
     result = tfcore.predict(values.run_dir, values.data, values.output, **given(values, ("threshold", *PARSE_FLAGS)))
     for warning in result.warnings:

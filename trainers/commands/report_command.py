@@ -6,7 +6,7 @@ from absl import flags
 
 import tfcore
 from tfcore.errors import InputError
-from tfcore.quality.report import refuse_foreign
+from tfcore.quality.report import check_report_directory
 from tfcore.runs.directory import new_directory
 from tfcore.utils.files import local_path
 
@@ -21,7 +21,7 @@ def run(values: flags.FlagValues) -> None:
         raise InputError(f"This command reads a file of scores. For new costs on a run, add them to: {again}")
     require(values, "data", "label", "score")
     if values.run_dir:
-        refuse_foreign(local_path(values.run_dir))
+        check_report_directory(local_path(values.run_dir))
     decision = tfcore.Decision(**given(values, DECISION_FLAGS))
     import_in_background("tfcore.quality.page")
     report = tfcore.report_scores(values.data, score=values.score, decision=decision, **reading_arguments(values))

@@ -60,7 +60,9 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, data_flags: Flag
             write_flags(job, values, data_flags)
             _announce(job)
             for train, watched in progress:
-                tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.watched}: {watched}")
+                tqdm.tqdm.write(
+                    f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.eval_split}: {watched}"
+                )
                 sys.stdout.flush()
             loading.join()
             report = job.finish()
@@ -73,7 +75,7 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, data_flags: Flag
             print(f"Stopped, with step {run.saved_step} saved. To go on: {again}", file=sys.stderr)
         raise
     speed = f" at {job.trainer.steps_per_second:,.0f} steps/s" if job.trainer.step else ""
-    kept = f", and kept the weights of step {report.kept_step:,}" if report.kept_step else ""
+    kept = f", and kept the weights of step {report.best_step:,}" if report.best_step else ""
     print(f"Trained {job.trainer.step:,} steps{speed}{kept}.")
     if run.is_chief:
         print(f"\n{report}\n\nReport: {run.directory / PAGE}")

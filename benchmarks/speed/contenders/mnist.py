@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 import tfcore
-from tfcore.data.sampler import Order
+from tfcore.data.sampler import Sampler
 
 from ..workloads import MOMENTUM
 from . import repeating
@@ -87,7 +87,7 @@ def in_torch(work):
     def once():
         model, inputs, labels = model_for(work), torch.tensor(train[0]), torch.tensor(train[1], dtype=torch.int64)
         optimizer = optimizer_for(work, model)
-        for step, batch in enumerate(torch.from_numpy(Order(len(labels), work.batch_size, 0).batches(0, steps))):
+        for step, batch in enumerate(torch.from_numpy(Sampler(len(labels), work.batch_size, 0).batches(0, steps))):
             optimizer.param_groups[0]["lr"] = rate_at(step, steps, min)
             optimizer.zero_grad()
             logits = model(scaled(inputs.index_select(0, batch)))
@@ -122,7 +122,7 @@ def in_jax(work):
         return logits_of(layers, scaled(test_inputs)).argmax(1)
 
     def once():
-        order = Order(len(train[1]), work.batch_size, 0).batches(0, steps)
+        order = Sampler(len(train[1]), work.batch_size, 0).batches(0, steps)
         return reached(np.mean(np.asarray(fit_and_predict(work.layers(), order, *train, test[0])) == test[1]))
 
     return repeating(once)

@@ -7,8 +7,8 @@ import numpy as np
 
 from ...errors import quoted
 from ...typing import JsonObject
+from ..columns.column_types import NUMBER
 from ..columns.encoding import DRIFT_COUNTS
-from ..columns.survey import NUMBER
 
 # By what share of the rows each count must rise. The last two show a change of units.
 _MIN_RISE = {"missing": 0.1, "unseen": 0.1, "low": 0.5, "high": 0.5}

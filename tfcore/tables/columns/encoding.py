@@ -12,7 +12,7 @@ from ...errors import InputError, require_choice
 from ...typing import JsonObject
 from ..io.cells import Cells
 from ..io.numbers import MISSING
-from .survey import NUMBER
+from .column_types import NUMBER
 
 SCALINGS = ("quantile", "standard", "none")
 # Compact rows must be finite, so a missing number is stored as a value far above any centred number.
@@ -21,7 +21,7 @@ _MAX_VALUES, _MIN_VALUE_ROWS = 100, 2
 _ROWS_PER_BIN, _MIN_BINS, _MAX_BINS = 150, 4, 32
 # Beside the bins, a standardised number is held to this many deviations.
 _MAX_DEVIATIONS = 10.0
-# What `Encoding.oddities` counts in each column, under these names in its stored statistics.
+# What `Encoding.drift_counts` counts in each column, under these names in its stored statistics.
 DRIFT_COUNTS = ("missing", "unseen", "low", "high")
 type Columns = Mapping[str, tf.Tensor]
 
@@ -63,7 +63,7 @@ class Encoding:
             | (_fit_number(cells.numbers(name), scaling) if kind == NUMBER else _fit_category(*cells.texts(name)))
             for name, kind in kinds.items()
         ]
-        encoding = cls(columns, cells.spelling.missing)
+        encoding = cls(columns, cells.options.missing)
         if not encoding.width:
             raise InputError("No value of any column occurs twice in the training rows; use other --features.")
         return encoding
@@ -96,7 +96,7 @@ class Encoding:
         ramps = tf.minimum(tf.maximum((filled - start) * slope, low), high)
         return tf.where(tf.equal(cells, marked), 1.0, ramps)
 
-    def oddities(self, raw: Columns) -> tf.Tensor:
+    def drift_counts(self, raw: Columns) -> tf.Tensor:
         """Returns `[columns, 4]` counts of cells: missing, unseen in training, and in its lowest and highest tenth."""
         counts = []
         for index, column in enumerate(self.columns):

@@ -69,7 +69,7 @@ class Cells:
       source: The file's name, for messages.
       table: The raw cells.
       row_numbers: Each row's number in the file, from 1.
-      spelling: The user's choices on parsing.
+      options: The user's choices on parsing.
       hints: What the file itself shows.
       where: From a row number to its place in a message, such as "line 7".
       readings: How training read each numeric column.
@@ -78,7 +78,7 @@ class Cells:
     source: str
     table: pa.Table
     row_numbers: np.ndarray
-    spelling: ParseOptions
+    options: ParseOptions
     hints: FormatHints
     where: Callable[[int], str]
     readings: Mapping[str, Reading]
@@ -92,7 +92,7 @@ class Cells:
 
     @property
     def decimal(self) -> str | None:
-        return self.spelling.decimal or self.hints.decimal or self.hints.training_decimal
+        return self.options.decimal or self.hints.decimal or self.hints.training_decimal
 
     def take(self, rows: np.ndarray) -> "Cells":
         return dataclasses.replace(self, table=self.table.take(rows), row_numbers=self.row_numbers[rows])
@@ -118,7 +118,7 @@ class Cells:
     def texts(self, name: str) -> Texts:
         """Returns a column as trimmed text."""
         encoded = pc.dictionary_encode(self.strings(name).fill_null(""))
-        missing = {*MISSING, *self.spelling.missing}
+        missing = {*MISSING, *self.options.missing}
         trimmed = pc.utf8_trim_whitespace(encoded.dictionary).to_pylist()
         distinct = ["" if text.lower() in missing else unescape(text) for text in trimmed]
         return Texts(distinct, encoded.indices.to_numpy())
@@ -149,8 +149,8 @@ class Cells:
             flags = np.array([FLAGS.get(text.lower(), np.nan) for text in distinct])
             values = np.where(is_invalid, flags[indices], values)
             is_invalid = is_invalid & np.isnan(values)
-        if self.spelling.missing:  # By value, since -999 is often saved as -999.0.
-            sentinels = parse_numbers(pa.array(self.spelling.missing), ".").values
+        if self.options.missing:  # By value, since -999 is often saved as -999.0.
+            sentinels = parse_numbers(pa.array(self.options.missing), ".").values
             values = np.where(np.isin(values, sentinels), np.nan, values)
         return Parsed(values, is_invalid)
 
@@ -174,8 +174,8 @@ class Cells:
 
     def date_fields(self, name: str) -> dates.DateFields:
         """Returns the column's date fields, with the year first if the flag or training says so."""
-        fields = dates.parse_dates(self.strings(name), self.spelling.missing)
-        is_year_first = (self.spelling.date_order or self._training_order(name)) == "ymd"
+        fields = dates.parse_dates(self.strings(name), self.options.missing)
+        is_year_first = (self.options.date_order or self._training_order(name)) == "ymd"
         return fields.with_year_first() if is_year_first else fields
 
     def date_order(self, name: str, fields: dates.DateFields) -> str | None:
@@ -183,7 +183,7 @@ class Cells:
         in_file = self.hints.date_orders
         unanimous = min(in_file.values()) if len(set(in_file.values())) == 1 else None
         # What these rows show comes last, so that the batches of one file cannot be read in two ways.
-        orders = [in_file.get(name), self.spelling.date_order, unanimous, self._training_order(name)]
+        orders = [in_file.get(name), self.options.date_order, unanimous, self._training_order(name)]
         return next((order for order in orders if order in ("dmy", "mdy")), fields.infer_order())
 
     def _training_order(self, name: str) -> str | None:
@@ -197,7 +197,7 @@ class Cells:
             other = fields.to_days("mdy", year).values
             if (differs := abs(usual.values - other) > 0).any():
                 row, fix = differs.argmax(), "pass --date_order=dmy or --date_order=mdy"
-                either = f"{dates.as_text(usual.values[row])} or {dates.as_text(other[row])}"
+                either = f"{dates.to_iso(usual.values[row])} or {dates.to_iso(other[row])}"
                 raise InputError(f"{self.describe(name, row)}, which could be {either}; {fix}.")
         return usual
 
@@ -217,10 +217,10 @@ class Cells:
 
     def _parse_text(self, name: str) -> Parsed:
         """Parses a column of text with the decimal mark that fits it."""
-        cells, mark, missing = self.strings(name), self.decimal, self.spelling.missing
+        cells, mark, missing = self.strings(name), self.decimal, self.options.missing
         if pa.types.is_decimal(self.table[name].type):
             mark = "."
-        elif mark != "." and not (self.spelling.decimal or self.hints.has_semicolons or _has_comma(cells)):
+        elif mark != "." and not (self.options.decimal or self.hints.has_semicolons or _has_comma(cells)):
             # Here 1.234 is a fraction, and another column's commas can at most put that in doubt.
             mark = None if self.hints.decimal == "," else "."
         usual = parse_numbers(cells, mark or ".", missing)

@@ -117,7 +117,7 @@ def parse_dates(cells: pa.Array, missing: tuple[str, ...]) -> DateFields:
     return DateFields(year, month, day, seconds, is_ambiguous, is_missing, encoded.indices.to_numpy())
 
 
-def as_text(days: float) -> str:
+def to_iso(days: float) -> str:
     """Returns the ISO date of a number of days since 1970."""
     return str(np.datetime64(int(np.floor(days)), "D"))
 

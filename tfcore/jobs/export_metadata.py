@@ -10,7 +10,7 @@ from ..utils.files import SUMMARY
 SAVED_MODEL_DIR, METADATA_FILE, FORMAT = "saved_model", "assets.extra/tfcore.json", 1
 
 
-def about_export(directory: Path) -> JsonObject:
+def read_export_metadata(directory: Path) -> JsonObject:
     """Returns the metadata of a finished run's SavedModel, with the model's path under "folder".
 
     Args:
@@ -27,7 +27,7 @@ def about_export(directory: Path) -> JsonObject:
         raise InputError(f"{directory} holds no training run; {fix}.") from None
     fix = "run the command that trained it again, with this --run_dir"
     if status == "finished" and summary.get("sweep"):
-        return about_export(directory / "best")
+        return read_export_metadata(directory / "best")
     if status != "finished":
         raise InputError(f"The run in {directory} has not finished (it was last {status}); {fix}.")
     try:

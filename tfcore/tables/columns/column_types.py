@@ -40,7 +40,7 @@ def infer_reading(cells: Cells, name: str) -> Reading | None:
 
 def _infer_date_reading(cells: Cells, name: str, non_numbers: int) -> Reading | None:
     """Returns a date reading if it leaves under half as many cells invalid as there are `non_numbers`."""
-    fields, asked = cells.date_fields(name), cells.spelling.date_order
+    fields, asked = cells.date_fields(name), cells.options.date_order
     if fields.may_be_year_first() and not asked:
         cell = cells.describe(name, fields.is_short[fields.indices].argmax())
         raise InputError(f"{cell}, where the year could be first or last; pass --date_order=ymd, dmy or mdy.")

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..typing import MetricValues
 from .calibration import are_probabilities
-from .decision import Costs, answers
+from .decision import Costs, predicted_classes
 from .ranking import Ranking, mean_auc
 from .uncertainty import auc_interval, wilson_interval
 
@@ -25,7 +25,7 @@ def classification_metrics(
       costs: The costs of the two kinds of error, if they are known.
     """
     classes, rows = max(2, len(rankings)), len(labels)
-    confusion = confusion_of(labels, answers(scores, threshold), classes)
+    confusion = confusion_matrix(labels, predicted_classes(scores, threshold), classes)
     correct, support, auc = int(confusion.trace()), confusion.sum(axis=1), mean_auc(rankings)
     metrics: MetricValues = {
         "rows": rows,
@@ -55,7 +55,7 @@ def classification_metrics(
     return metrics
 
 
-def confusion_of(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
     """Returns the `[true, predicted]` confusion matrix of two `[rows]` arrays of class ids."""
     return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, -1)
 
