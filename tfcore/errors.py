@@ -1,10 +1,11 @@
 """The errors that tfcore raises on purpose. Each message is one line with the cause and the fix."""
 
+import contextlib
 import inspect
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 
 class InputError(ValueError):
@@ -23,10 +24,22 @@ class WorkerLost(ConnectionError):
     """Another process of a multi-worker run has stopped."""
 
 
-def require_whole(name: str, value: object, least: int = 1) -> int:
-    """Returns the value, if it is a whole number of at least `least`."""
-    if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**63:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+@contextlib.contextmanager
+def as_input_error(problem: str, fix: str, *caught: type[Exception], with_cause: bool = True) -> Iterator[None]:
+    """Turns another library's errors of the `caught` types into an `InputError`, "PROBLEM (its cause); FIX."."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except caught as error:
+        raise InputError(f"{problem}{f' ({first_line(error)})' if with_cause else ''}; {fix}.") from error
+
+
+def require_whole(name: str, value: object, least: int = 1, below: int = 2**63) -> int:
+    """Returns the value, if it is a whole number from `least` up to but excluding `below`."""
+    if not isinstance(value, numbers.Integral) or not least <= int(value) < below:
+        limits = f"of at least {least}" if below == 2**63 else f"from {least} to {below - 1}"
+        raise InputError(f"{name} must be a whole number {limits}, not {value!r}.")
     return int(value)
 
 
@@ -44,16 +57,15 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 def require_callable(name: str, function: Callable[..., object], *arguments: str) -> None:
     """Accepts a function that can be called with these positional arguments."""
-    try:
+    problem = f"{name} must be a function of ({', '.join(arguments)})"
+    with as_input_error(problem, "if it is one of tfcore's, add the parentheses", TypeError, with_cause=False):
         inspect.signature(function).bind(*arguments)
-    except TypeError:
-        fix = "if it is one of tfcore's, add the parentheses"
-        raise InputError(f"{name} must be a function of ({', '.join(arguments)}); {fix}.") from None
 
 
 def first_line(error: BaseException) -> str:
     """Returns the gist of another library's error. TensorFlow puts a stack first, and the cause after a node's name."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+    text = getattr(error, "strerror", None) or str(error)
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [type(error).__name__]
     causes = [before for before, line in itertools.pairwise(lines) if line.startswith("[[")]
     gist = causes[0] if causes else lines[0]
     return gist.rpartition("}} ")[2].partition(" [Op:")[0].rstrip(".")[:300]

@@ -1,15 +1,10 @@
 """The forms that class labels take: checked on the host, because XLA checks nothing, and decoded in the graph."""
 
-from collections.abc import Callable
-
 import numpy as np
 import tensorflow as tf
 
 from .errors import InputError
-from .typing import Arrays, Tensors
-
-# Takes all the labels, as NumPy arrays, and the model's outputs for a few rows.
-type LabelCheck = Callable[[Arrays, Tensors], None]
+from .typing import Arrays
 
 
 def as_columns(values: tf.Tensor) -> tf.Tensor:

@@ -7,17 +7,8 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from .errors import InputError, require_range
-from .labels import (
-    LabelCheck,
-    as_columns,
-    check_classes,
-    check_probabilities,
-    check_same_size,
-    class_ids,
-    is_one_hot,
-    output_width,
-)
-from .typing import Arrays, PerExampleFunction, Tensors
+from .labels import as_columns, check_classes, check_probabilities, check_same_size, class_ids, is_one_hot, output_width
+from .typing import Arrays, LabelCheck, PerExampleFunction, Tensors
 
 
 @dataclasses.dataclass(frozen=True)

@@ -58,10 +58,8 @@ class Optimizer:
 
     def started_at(self, first_step: int) -> Self:
         """Returns this optimizer for slots that were zeroed at `first_step`, which Adam's bias correction must know."""
-        direction = self.direction
-        return dataclasses.replace(
-            self, direction=lambda gradient, slots, step: direction(gradient, slots, step - first_step)
-        )
+        old = self.direction
+        return dataclasses.replace(self, direction=lambda grad, slots, step: old(grad, slots, step - first_step))
 
     def apply(
         self,

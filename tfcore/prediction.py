@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from .errors import InputError, first_line, quoted
+from .errors import InputError, as_input_error, quoted
 from .images.batches import image_batches
 from .jobs.export_metadata import read_export_metadata
 from .quality.decision import Decision, predicted_classes
@@ -117,11 +117,10 @@ def _digest(path: Path) -> str:
 
 
 def _load(folder: Path) -> tf.Module:
-    try:
+    fix = "run the command that trained it again, which writes it anew"
+    caught = OSError, ValueError, IndexError, RuntimeError, tf.errors.OpError
+    with as_input_error(f"Cannot load the SavedModel in {folder}", fix, *caught):
         return tf.saved_model.load(str(folder.absolute()))
-    except (OSError, ValueError, IndexError, RuntimeError, tf.errors.OpError) as error:
-        fix = "run the command that trained it again, which writes it anew"
-        raise InputError(f"Cannot load the SavedModel in {folder} ({first_line(error)}); {fix}.") from error
 
 
 def _table_batches(about: JsonObject, data: Any, options: ParseOptions, result: Predicted) -> _ScoredBatches:

@@ -22,10 +22,8 @@ ROWS, MEMBERS, CHECKED_STEPS = 4000, 30, 20
 class Witness:
     """Stands where a Run would, to be shown the loop."""
 
-    checkpoint_every = None
-
-    def before_training(self, plan, loop):
-        self.feed, self.loop = plan.feed, loop
+    def before_training(self, source, steps, loop):
+        self.source, self.loop = source, loop
 
 
 def trainers():
@@ -39,18 +37,19 @@ def export(folder, name, work, members, trainer):
     trainer.checkpointer = witness = Witness()
     rows = tuple(part[:ROWS] for part in work.rows)
     with contextlib.closing(trainer.train(rows, batch_size=work.batch_size, steps=0)):
-        loop, block = witness.loop, witness.feed.block(0)
-    arguments = loop.arguments(block, loop.zeros, CHECKED_STEPS, CHECKED_STEPS)
-    concrete = loop.function.get_concrete_function(*arguments)
-    module = loop.function.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
+        loop, chunk = witness.loop, witness.source.chunk(0)
+    arguments = loop.arguments(chunk, loop.step.initial_metrics, CHECKED_STEPS, CHECKED_STEPS)
+    function = tf.function(loop.function, jit_compile=True, autograph=False)
+    concrete = function.get_concrete_function(*arguments)
+    module = function.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
     # TensorFlow leaves in one op that StableHLO lacks, and JAX rejects. A conversion to the same type is a copy too.
     (folder / f"{name}.mlir").write_text(module.replace("mhlo.copy", "stablehlo.convert"))
 
     # XLA takes the arguments that are not empty, then what was captured. It returns the results, then the variables.
-    variables = {id(variable.handle): variable for variable in [*concrete.variables, *loop.variables.values()]}
+    variables = {id(variable.handle): variable for variable in [*concrete.variables, *loop.step.variables.values()]}
     captured = [variables.get(id(tensor), tensor) for tensor in concrete.captured_inputs]
     inputs = [value.numpy() for value in [*arguments, *captured] if value.shape.num_elements()]
-    results = [*loop.function(*arguments), *(value for value in captured if isinstance(value, tf.Variable))]
+    results = [*function(*arguments), *(value for value in captured if isinstance(value, tf.Variable))]
     arrays = {f"inputs/{at}": value for at, value in enumerate(inputs)}
     arrays |= {f"outputs/{at}": value.numpy() for at, value in enumerate(results)}
     np.savez_compressed(folder / f"{name}.npz", **arrays)

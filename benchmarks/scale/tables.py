@@ -41,7 +41,7 @@ def time_training(adult):
         started = time.perf_counter()
         with tempfile.TemporaryDirectory() as directory, tfcore.EnsembleJob(table, directory) as job:
             list(job.train())
-            job._fit_blend()
+            job.blend_members()
         times.append(time.perf_counter() - started)
     print("\nTraining, s:", *(f"{seconds:.1f}" for seconds in times))
 

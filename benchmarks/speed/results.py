@@ -111,5 +111,5 @@ def spread(values, unit=""):
     return f"{number(statistics.median(values))}{unit} ({number(min(values))} to {number(max(values))})"
 
 
-def format_metric(value):
+def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"

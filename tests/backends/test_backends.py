@@ -4,8 +4,7 @@ import tensorflow as tf
 from helpers import blobs, small_trainer, train, weights
 
 from tfcore.backends import choice
-from tfcore.backends.backend import Unsupported
-from tfcore.backends.plain import Graph
+from tfcore.backends.backend import Graph, Unsupported
 
 BACKENDS = [choice.XLA, choice.GRAPH, choice.EAGER]
 

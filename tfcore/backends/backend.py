@@ -1,13 +1,16 @@
-"""The interface of a back end: it turns a function of tensors into a callable, or says why it cannot."""
+"""The interface of a back end, and the two that need no compiler: a TensorFlow graph, and eager execution."""
 
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import tensorflow as tf
 
-from ..typing import ConcreteFunction, Mode, Nest
+from ..graphs.tracing import trace
+from ..typing import ConcreteFunction, Nest
+
+type Mode = Literal["auto", "xla", "graph", "eager"]
 
 
 class Unsupported(Exception):
@@ -26,7 +29,10 @@ class Compiled[Result]:
 
 
 class Backend(abc.ABC):
-    """A way to run functions of tensors. To add one, subclass this, and list it in `choice.py` and in `Mode`."""
+    """Turns a function of tensors into a callable, or says why it cannot.
+
+    To add one, subclass this, and list it in `Mode` and in `choice.py`.
+    """
 
     # The `mode` that asks for it.
     name: ClassVar[Mode]
@@ -49,3 +55,23 @@ class Backend(abc.ABC):
         Raises:
           Unsupported: here, or at the result's first call.
         """
+
+
+class Graph(Backend):
+    """Runs the traced graph with TensorFlow's own kernels, as `tf.function` does."""
+
+    name = "graph"
+
+    def compile[Result](self, function: Callable[..., Result], *specs: Nest[tf.TensorSpec]) -> Compiled[Result]:
+        traced = trace(function, *specs)
+        return Compiled(traced, traced)
+
+
+class Eager(Backend):
+    """Runs the Python op by op, so that breakpoints and `.numpy()` work."""
+
+    name = "eager"
+    traces = False
+
+    def compile[Result](self, function: Callable[..., Result], *specs: Nest[tf.TensorSpec]) -> Compiled[Result]:
+        return Compiled(function, None)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from ..distribute.devices import Devices
 from ..errors import InputError, require_choice
-from ..typing import ConcreteFunction, Mode, Precision
-from .backend import Backend, Unsupported
-from .plain import Eager, Graph
+from ..graphs.precision import Precision
+from ..typing import ConcreteFunction
+from .backend import Backend, Eager, Graph, Mode, Unsupported
 from .xla import Xla
 
 XLA, GRAPH, EAGER = Xla(), Graph(), Eager()

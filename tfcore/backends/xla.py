@@ -72,6 +72,5 @@ def _shared(traced: ConcreteFunction) -> Callable[..., tf.Tensor]:
         keep_registered(traced)
         _FUNCTION_NAMES[key] = traced.name
     run, captured = function_by_name(_FUNCTION_NAMES[key], len(traced.outputs)), traced.captured_inputs
-    return lambda *arguments: tf.nest.pack_sequence_as(
-        traced.structured_outputs, run([*tf.nest.flatten(arguments), *captured])
-    )
+    structure = traced.structured_outputs
+    return lambda *arguments: tf.nest.pack_sequence_as(structure, run([*tf.nest.flatten(arguments), *captured]))

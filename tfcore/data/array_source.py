@@ -1,7 +1,7 @@
 """Training batches from arrays."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -9,8 +9,10 @@ import tensorflow as tf
 from ..distribute.devices import Devices
 from .chunks import BatchSource, Chunk, prefetch, steps_per_chunk
 from .rows import Rows
-from .sampler import BatchSampler
 from .steps import count_steps
+
+# From `(first step, steps)` to the row indices of those steps, int64 `[steps, rows in a step]`.
+type BatchSampler = Callable[[int, int], np.ndarray]
 
 
 class ArraySource(BatchSource):
@@ -28,9 +30,7 @@ class ArraySource(BatchSource):
         if not self._chunk or not self._chunk.first <= step < self._chunk.stop:
             if not self._chunk or step != self._chunk.stop:
                 firsts = itertools.count(step - step % self.chunk_steps, self.chunk_steps)
-                self._chunks = prefetch(
-                    self._chunk_of(self._sampler.batches(at, self.chunk_steps), at) for at in firsts
-                )
+                self._chunks = prefetch(self._chunk_of(self._sampler(at, self.chunk_steps), at) for at in firsts)
             self._chunk = None  # So that an interruption here starts the chunks anew.
             self._chunk = next(self._chunks)
         return self._chunk

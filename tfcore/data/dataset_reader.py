@@ -147,9 +147,7 @@ def _as_stored(batch: Batch) -> Batch:
 
     is_ids = isinstance(batch.labels, tf.Tensor) and batch.labels.shape.rank == 1
     inputs, labels = tf.nest.map_structure(cast, batch.inputs), tf.nest.map_structure(cast, batch.labels)
-    weights = tf.nest.map_structure(
-        lambda part: part if part.dtype == tf.bool else tf.cast(part, tf.float32), batch.weights
-    )
+    weights = tf.nest.map_structure(lambda w: w if w.dtype == tf.bool else tf.cast(w, tf.float32), batch.weights)
     return Batch(inputs, cast(labels, True) if is_ids else labels, weights)
 
 

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import tensorflow as tf
 
 from ..distribute.devices import Devices
-from ..errors import InputError
+from ..errors import InputError, as_input_error
 from ..typing import Arrays, Tensors
 from ..utils.nests import flatten_with_paths
 
@@ -190,10 +190,9 @@ def _checked_arrays(value: ArraysLike, name: str) -> Arrays:
         return tuple(_checked_arrays(part, f"{name}/{index}") for index, part in enumerate(value))
     if np.ma.is_masked(value):
         raise InputError(f"The {name} have masked values; fill them or drop those rows.")
-    try:
+    fix = "pad them to one shape"
+    with as_input_error(f"The rows of the {name} differ in length", fix, ValueError, with_cause=False):
         array = np.asarray(value)
-    except ValueError:
-        raise InputError(f"The rows of the {name} differ in length; pad them to one shape.") from None
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"The {name} hold no rows that NumPy can see; pass a dense array with one row per example.")
     if array.dtype.kind in "OSU" and all(isinstance(cell, str | bytes) for cell in array.flat):
@@ -250,7 +249,6 @@ def _common_length(batch: Batch) -> int:
 
 
 def digest(array: np.ndarray) -> str:
-    content = (
-        repr(array.tolist()).encode() if array.dtype == object else np.ascontiguousarray(array).view(np.uint8).data
-    )
+    is_text = array.dtype == object
+    content = repr(array.tolist()).encode() if is_text else np.ascontiguousarray(array).view(np.uint8).data
     return hashlib.sha256(content).hexdigest()[:16]

@@ -1,21 +1,12 @@
 """Which rows each step trains on: a function of the seed and the step, so that resuming needs no iterator."""
 
-from typing import Protocol
-
 import numpy as np
 
 # Seeding a generator costs more than shuffling a small table, so short epochs are shuffled in groups.
 _ROWS_PER_SHUFFLE = 2**16
 
 
-class BatchSampler(Protocol):
-    """Says which rows each step trains on."""
-
-    def batches(self, first_step: int, steps: int) -> np.ndarray:
-        """Returns row indices, int64 `[steps, rows in a step]`."""
-
-
-class Sampler(BatchSampler):
+class Sampler:
     """An endless sequence of shuffled epochs, cut into batches. A batch may span two epochs, so none is short."""
 
     def __init__(self, rows: int, batch_size: int, seed: int) -> None:
@@ -24,6 +15,7 @@ class Sampler(BatchSampler):
         self._latest = (-1, np.empty(0, np.int64))
 
     def batches(self, first_step: int, steps: int) -> np.ndarray:
+        """Returns row indices, `[steps, batch_size]`."""
         length = self._epochs_per_group * self._rows
         start, stop = first_step * self._batch_size, (first_step + steps) * self._batch_size
         parts = [

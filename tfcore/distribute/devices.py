@@ -40,9 +40,8 @@ class Devices:
         self._aggregations: dict[object, tf.VariableAggregation] = {}
 
     def __str__(self) -> str:
-        name = (
-            "the CPU" if (self.device_type, self.replicas) == ("CPU", 1) else count_of(self.replicas, self.device_type)
-        )
+        is_one_cpu = (self.device_type, self.replicas) == ("CPU", 1)
+        name = "the CPU" if is_one_cpu else count_of(self.replicas, self.device_type)
         return name + (f" in {self.workers.count} workers" if self.workers.count > 1 else "")
 
     @contextlib.contextmanager

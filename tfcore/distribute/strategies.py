@@ -7,7 +7,7 @@ import socket
 
 import tensorflow as tf
 
-from ..errors import InputError, first_line, require_choice
+from ..errors import InputError, as_input_error, first_line, require_choice
 
 _SECONDS_TO_CONNECT = 5
 _EXAMPLE = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
@@ -82,20 +82,16 @@ def _tpu_strategy(address: str) -> tf.distribute.Strategy:
         # TensorFlow takes anything but a grpc:// address for a name, and asks a cloud's metadata service about it.
         if not (place := _host_and_port(address.removeprefix("grpc://"))):
             raise InputError(f"A TPU is named as local or as HOST:PORT, not as {address!r}.")
-        try:
+        with as_input_error(f"No TPU answers at {address}", "check that it is running", OSError):
             socket.create_connection(place, _SECONDS_TO_CONNECT).close()  # TensorFlow would retry for ever.
-        except OSError as error:
-            raise InputError(f"No TPU answers at {address} ({error}); check that it is running.") from error
         address = f"grpc://{address.removeprefix('grpc://')}"
-    try:
+    fix = "check that no other process holds it"
+    with as_input_error(f"The TPU at {address} did not start", fix, tf.errors.OpError, RuntimeError, ValueError):
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(address)
         # Datasets and checks stay on this machine, which has the files.
         tf.config.experimental_connect_to_cluster(resolver, make_master_device_default=False)
         tf.tpu.experimental.initialize_tpu_system(resolver)
         return tf.distribute.TPUStrategy(resolver)
-    except (tf.errors.OpError, RuntimeError, ValueError) as error:
-        fix = "check that no other process holds it"
-        raise InputError(f"The TPU at {address} did not start ({first_line(error)}); {fix}.") from error
 
 
 def _host_and_port(address: str) -> tuple[str, int] | None:

@@ -31,11 +31,9 @@ def digests(
         else:
             leaves[inside.op.name] = _digest([tf.io.serialize_tensor(outside).numpy()])
     functions = {function.signature.name: function for function in graph.library.function}
-    node_digests = _node_digests(graph.node, leaves, functions, with_control_edges=False)
-    return {
-        name: _digest(_tensor_digest(leaf.name, node_digests) for leaf in tf.nest.flatten(part))
-        for name, part in parts.items()
-    }
+    node_digests = _node_digests(graph.node, leaves, functions, keeps_order=False)
+    tensors = {name: tf.nest.flatten(part) for name, part in parts.items()}
+    return {name: _digest(_of_tensor(each.name, node_digests) for each in part) for name, part in tensors.items()}
 
 
 def program_digest(traced: ConcreteFunction) -> str:
@@ -53,18 +51,17 @@ def moments(variables: Iterable[tf.Variable]) -> list[float]:
 def _function_digest(function: FunctionDef, functions: Mapping[str, FunctionDef]) -> str:
     signature = function.signature
     arguments = {argument.name: f"{index} {argument.type}" for index, argument in enumerate(signature.input_arg)}
-    node_digests = _node_digests(function.node_def, arguments, functions, with_control_edges=True)
-    results = [_tensor_digest(function.ret[result.name], node_digests) for result in signature.output_arg]
-    return _digest(
-        [*arguments.values(), *results, *sorted(node_digests[name] for name in function.control_ret.values())]
-    )
+    node_digests = _node_digests(function.node_def, arguments, functions, keeps_order=True)
+    results = [_of_tensor(function.ret[result.name], node_digests) for result in signature.output_arg]
+    effects = sorted(node_digests[name] for name in function.control_ret.values())
+    return _digest([*arguments.values(), *results, *effects])
 
 
 def _node_digests(
     nodes: Iterable[tf.compat.v1.NodeDef],
     leaves: dict[str, str],
     functions: Mapping[str, FunctionDef],
-    with_control_edges: bool,
+    keeps_order: bool,
 ) -> dict[str, str]:
     by_name = {node.name: node for node in nodes}
     needs = {name: [source.lstrip("^").partition(":")[0] for source in node.input] for name, node in by_name.items()}
@@ -74,15 +71,13 @@ def _node_digests(
             node = by_name[name]
             keys = [key for key in sorted(node.attr) if not key.startswith("_") and key not in _COUNTERS]
             attributes = [_attribute(node.attr[key], functions) for key in keys]
-            inputs = [_tensor_digest(source, found) for source in node.input if not source.startswith("^")]
-            earlier = sorted(
-                found[source[1:]] for source in node.input if with_control_edges and source.startswith("^")
-            )
+            inputs = [_of_tensor(source, found) for source in node.input if not source.startswith("^")]
+            earlier = sorted(found[source[1:]] for source in node.input if keeps_order and source.startswith("^"))
             found[name] = _digest([node.op, *attributes, *inputs, "after", *earlier])
     return found
 
 
-def _tensor_digest(tensor_name: str, node_digests: Mapping[str, str]) -> str:
+def _of_tensor(tensor_name: str, node_digests: Mapping[str, str]) -> str:
     node, _, port = tensor_name.partition(":")
     return node_digests[node] + port
 

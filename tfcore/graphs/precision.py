@@ -1,12 +1,15 @@
 """bfloat16 for a model that was written in float32."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import tensorflow as tf
 
 from .analysis import ancestors, called_graphs
 from .rewriting import copy_op, inlined, replay
 from .tracing import trace
+
+type Precision = Literal["float32", "bfloat16"]
 
 _PRODUCTS = ("MatMul", "BatchMatMul", "Einsum", "Conv", "DepthwiseConv")
 

@@ -3,17 +3,16 @@
 import contextlib
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from ..errors import InputError, first_line
+from ..errors import InputError
 from ..typing import PathLike
 from ..utils.files import local_path
-from .dataset import is_named, load_images
+from .dataset import is_named, load_images, reading_numpy
 from .idx import ArrayFile, idx_paths, open_idx
 from .shard_files import shard_files
 from .shards import Shards
@@ -72,24 +71,19 @@ def _file_batches(path: Path, shape: tuple[int, ...], rows: int) -> Iterator[np.
 @contextlib.contextmanager
 def _open_numpy(path: Path) -> Iterator[ArrayFile]:
     """Opens an `.npy` file, or the images in an `.npz`, without loading the array."""
-    try:
-        with contextlib.ExitStack() as stack:
-            file: IO[bytes] = stack.enter_context(path.open("rb"))
-            if path.suffix.lower() == ".npz":
-                archive = stack.enter_context(zipfile.ZipFile(file))
-                names = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
-                candidates = [name for name in NPZ_NAMES if name in names] or list(names)
-                if not candidates or (candidates[0] not in NPZ_NAMES and len(names) > 1):
-                    raise InputError(f"{path} holds {', '.join(names)}; name the images {' or '.join(NPZ_NAMES)}.")
-                file = stack.enter_context(archive.open(names[candidates[0]]))
-            is_first_version = np.lib.format.read_magic(file) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-            shape, fortran_order, dtype = read(file)
-            yield ArrayFile(file.read, shape, dtype, fortran_order)
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise InputError(f"Cannot read {path} ({first_line(error)}); name a whole file of numeric arrays.") from error
+    with reading_numpy(path), contextlib.ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(path.open("rb"))
+        if path.suffix.lower() == ".npz":
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            names = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
+            candidates = [name for name in NPZ_NAMES if name in names] or list(names)
+            if not candidates or (candidates[0] not in NPZ_NAMES and len(names) > 1):
+                raise InputError(f"{path} holds {', '.join(names)}; name the images {' or '.join(NPZ_NAMES)}.")
+            file = stack.enter_context(archive.open(names[candidates[0]]))
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read(file)
+        yield ArrayFile(file.read, shape, dtype, fortran_order)
 
 
 def _check_shape(stored: tuple[int, ...], dtype: np.dtype, shape: tuple[int, ...], source: object) -> None:

@@ -1,5 +1,6 @@
 """Loads labelled images from any source, checks them, and splits them into training and test rows."""
 
+import contextlib
 import dataclasses
 import zipfile
 import zlib
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InputError, first_line
+from ..errors import InputError, as_input_error
 from ..typing import NamedArrays, PathLike
 from ..utils.files import local_path
 from ..utils.limits import require_memory, unpacked_size
@@ -138,20 +139,19 @@ def _read_arrays(source: PathLike) -> NamedArrays:
     return {name: read_idx(file) for name, file in idx_paths(path).items()} if path.is_dir() else _read_npz(path)
 
 
+def reading_numpy(path: Path) -> contextlib.AbstractContextManager[None]:
+    fix = "name a whole NumPy file of numeric arrays, or the folder that holds the IDX files"
+    return as_input_error(f"Cannot read {path}", fix, zipfile.BadZipFile, zlib.error, ValueError, EOFError)
+
+
 def _read_npz(path: Path) -> NamedArrays:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-            require_memory(path, 2 * unpacked_size(zipfile.ZipFile(file)), "write the images as TFRecord shards")
-            names = {name.lower(): name for name in arrays.files}
-            has_test = any("test" in name for name in names)
-            for layout in NPZ_LAYOUTS[:1] if has_test else NPZ_LAYOUTS:
-                if names.keys() >= set(layout):
-                    return {key: arrays[names[name]] for key, name in zip(NPZ_LAYOUTS[0], layout, strict=False)}
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        fix = "name a whole .npz of numeric arrays, or the folder that holds the IDX files"
-        raise InputError(f"Cannot read {path} ({first_line(error)}); {fix}.") from error
+    with reading_numpy(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+        require_memory(path, 2 * unpacked_size(zipfile.ZipFile(file)), "write the images as TFRecord shards")
+        names = {name.lower(): name for name in arrays.files}
+        has_test = any("test" in name for name in names)
+        for layout in NPZ_LAYOUTS[:1] if has_test else NPZ_LAYOUTS:
+            if names.keys() >= set(layout):
+                return {key: arrays[names[name]] for key, name in zip(NPZ_LAYOUTS[0], layout, strict=False)}
     found = ", ".join(names.values()) or "nothing"
     raise InputError(f"{path} holds {found}; name the arrays x_train, y_train, x_test and y_test, or x and y.")
 
@@ -197,10 +197,8 @@ def _train_test_split(rows: LabelledArrays, source: object) -> tuple[LabelledArr
     from sklearn.model_selection import train_test_split
 
     pixels, labels = rows
-    try:
+    problem = f"{source}: some class has too few rows to set test rows aside"
+    with as_input_error(problem, "add x_test, y_test", ValueError, with_cause=False):
         # A fixed state, so that every seed and every recipe is tested on the same rows.
         train, test = train_test_split(np.arange(len(labels)), test_size=TEST_SHARE, stratify=labels, random_state=0)
-    except ValueError as error:
-        fix = "add x_test, y_test"
-        raise InputError(f"{source}: some class has too few rows to set test rows aside; {fix}.") from error
     return (pixels[train], labels[train]), (pixels[test], labels[test])

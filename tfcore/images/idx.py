@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError, first_line
+from ..errors import InputError, as_input_error
 from ..utils.limits import require_memory
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -34,23 +34,19 @@ def open_idx(path: Path) -> Iterator[ArrayFile]:
     with path.open("rb") as file:
         # By content, because browsers unpack downloads and keep the name.
         opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
-    try:
-        with opener(path, "rb") as file:
-            magic = file.read(4)
-            if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in DTYPES or not 1 <= magic[3] <= 4:
-                raise InputError(f"{path} is not an IDX file; fetch it again, or name an .npz.")
-            sizes = file.read(4 * magic[3])
-            if len(sizes) < 4 * magic[3]:
-                raise InputError(f"{path} is truncated inside its header; fetch it again.")
-            shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(DTYPES[magic[2]])
-            expected = math.prod(shape) * dtype.itemsize
-            if expected > (path.stat().st_size * MAX_GZIP_RATIO if opener is gzip.open else path.stat().st_size):
-                raise InputError(
-                    f"{path} is truncated: its header promises {expected:,} bytes of data; fetch it again."
-                )
-            yield ArrayFile(file.read, shape, dtype)
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise InputError(f"{path} is truncated or damaged ({first_line(error)}); fetch it again.") from error
+    damage = EOFError, gzip.BadGzipFile, zlib.error
+    with as_input_error(f"{path} is truncated or damaged", "fetch it again", *damage), opener(path, "rb") as file:
+        magic = file.read(4)
+        if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in DTYPES or not 1 <= magic[3] <= 4:
+            raise InputError(f"{path} is not an IDX file; fetch it again, or name an .npz.")
+        sizes = file.read(4 * magic[3])
+        if len(sizes) < 4 * magic[3]:
+            raise InputError(f"{path} is truncated inside its header; fetch it again.")
+        shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(DTYPES[magic[2]])
+        expected = math.prod(shape) * dtype.itemsize
+        if expected > (path.stat().st_size * MAX_GZIP_RATIO if opener is gzip.open else path.stat().st_size):
+            raise InputError(f"{path} is truncated: its header promises {expected:,} bytes of data; fetch it again.")
+        yield ArrayFile(file.read, shape, dtype)
 
 
 def read_idx(path: Path) -> np.ndarray:

@@ -46,7 +46,7 @@ class ImageJob(Job[ImageRecipe]):
 
     def finish(self) -> Report:
         """Does what training is left, calibrates the probabilities, and writes the report and the SavedModel."""
-        self._train_to_end()
+        list(self.train())
         self.temperature, test = self._calibrate(), self._images.test
         pixels, labels = test if isinstance(test, tuple) else (test, test.labels())
         report = Report(labels, predict_proba(self.trainer, pixels, self.temperature))

@@ -10,10 +10,10 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from ..backends.backend import Mode
 from ..distribute.devices import Devices
 from ..errors import Diverged
 from ..quality.calibration import fit_temperature
-from ..typing import Mode
 from .dataset import Images, LabelledArrays, Split
 from .image_recipe import ImageRecipe
 from .shards import Shards

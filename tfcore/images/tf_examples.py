@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from ..errors import InputError, listed
+from ..errors import InputError, as_input_error, listed
 
 IMAGE_KEYS = ("image", "image/encoded", "image_raw", "img", "pixels", "x")
 LABEL_KEYS = ("label", "image/class/label", "labels", "class", "y")
@@ -41,10 +41,9 @@ class ExampleSchema:
     @classmethod
     def infer(cls, records: Sequence[bytes], source: str) -> Self:
         """Infers the schema from a few serialized `records`. `source` names them in error messages."""
-        try:
+        fix = "write them as those"
+        with as_input_error(f"{source}: the records are not tf.train.Examples", fix, DecodeError, with_cause=False):
             examples = [tf.train.Example.FromString(record).features.feature for record in records]
-        except DecodeError:
-            raise InputError(f"{source}: the records are not tf.train.Examples; write them as those.") from None
         first = examples[0]
         image_key, label_key = (next((key for key in keys if key in first), None) for keys in (IMAGE_KEYS, LABEL_KEYS))
         if image_key is None:

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from ..errors import InputError
+from ..errors import InputError, as_input_error
 from ..typing import JsonObject
-from ..utils.files import SUMMARY
+from ..utils.files import JSON_ERRORS, SUMMARY
 
 SAVED_MODEL_DIR, METADATA_FILE, FORMAT = "saved_model", "assets.extra/tfcore.json", 1
 
@@ -19,21 +19,18 @@ def read_export_metadata(directory: Path) -> JsonObject:
     Raises:
       InputError: If the run has no SavedModel of its latest weights.
     """
-    try:
+    fix = "name the --run_dir of `tfcore table` or `images`"
+    with as_input_error(f"{directory} holds no training run", fix, *JSON_ERRORS, with_cause=False):
         summary = json.loads((directory / SUMMARY).read_bytes())
         status = summary["status"]
-    except (OSError, ValueError, KeyError, TypeError):
-        fix = "name the --run_dir of `tfcore table` or `images`"
-        raise InputError(f"{directory} holds no training run; {fix}.") from None
     fix = "run the command that trained it again, with this --run_dir"
     if status == "finished" and summary.get("sweep"):
         return read_export_metadata(directory / "best")
     if status != "finished":
         raise InputError(f"The run in {directory} has not finished (it was last {status}); {fix}.")
-    try:
+    fix = f"{fix}, which adds one without training"
+    with as_input_error(f"The run in {directory} has no SavedModel", fix, OSError, ValueError, with_cause=False):
         metadata = json.loads((directory / SAVED_MODEL_DIR / METADATA_FILE).read_bytes())
-    except (OSError, ValueError):
-        raise InputError(f"The run in {directory} has no SavedModel; {fix}, which adds one without training.") from None
     if metadata["tfcore_export"] > FORMAT:
         raise InputError(f"The model in {directory} is from a newer tfcore; upgrade tfcore.")
     if metadata["step"] != summary["steps"]:

@@ -1,6 +1,7 @@
 """The part that every classifier job shares: the resumable training loop, and writing the results."""
 
 import abc
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, Self, TypedDict
 
@@ -18,6 +19,7 @@ from ..training.trainer import Trainer
 from ..typing import JsonObject, MetricValues, PathLike
 from ..utils.files import local_path, plain, write_json, write_text
 from .export import Postprocessing, ServingInputs, export_saved_model
+from .recipe import BaseRecipe
 from .stopping import EarlyStopping
 
 
@@ -39,17 +41,6 @@ class Options(TypedDict, total=False):
     settings: Mapping[str, object]
 
 
-class JobRecipe(Protocol):
-    """What the loop needs of a recipe, which is a frozen dataclass."""
-
-    @property
-    def batch_size(self) -> int | None: ...
-    @property
-    def steps(self) -> int | None: ...
-    def settings(self) -> JsonObject: ...
-    def __replace__(self, *, steps: int) -> Self: ...
-
-
 class StreamedRows(Protocol):
     """Rows that stay on disk: a function from an epoch's number to its dataset."""
 
@@ -59,7 +50,7 @@ class StreamedRows(Protocol):
     def __len__(self) -> int: ...
 
 
-class Job[R: JobRecipe](abc.ABC):
+class Job[R: BaseRecipe](abc.ABC):
     """Trains a classifier in a run directory. It is a context manager around a `Run`.
 
     A subclass builds the data and the trainer in `__init__`, and judges the trained model in `finish`. This class
@@ -128,7 +119,7 @@ class Job[R: JobRecipe](abc.ABC):
             # Once patience has run out, another total would train nothing, and misstate the schedule that was used.
             if self.stopping.should_stop:
                 self.steps = self.run.state["steps"]
-                self.recipe = self.recipe.__replace__(steps=self.steps)
+                self.recipe = dataclasses.replace(self.recipe, steps=self.steps)
             self.run.state["steps"] = self.steps
         return self
 
@@ -192,10 +183,6 @@ class Job[R: JobRecipe](abc.ABC):
                 yield train, watched
             if stopping and stopping.should_stop:
                 return
-
-    def _train_to_end(self) -> None:
-        for _ in self.train():
-            pass
 
     def _write_results(
         self, report: Report, predictor: Trainer, inputs: ServingInputs, validation: MetricValues | None = None

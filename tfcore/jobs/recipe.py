@@ -1,5 +1,6 @@
 """A recipe: the hyperparameters of one classifier, and the `Trainer` that follows from them."""
 
+import abc
 import dataclasses
 import inspect
 import math
@@ -8,16 +9,21 @@ from typing import ClassVar, Self
 
 import tensorflow as tf
 
+from ..backends.backend import Mode
 from ..data.steps import count_steps
 from ..errors import InputError, require_choice, require_whole
+from ..graphs.precision import Precision
 from ..layers import MLP
 from ..losses import softmax_cross_entropy
+from ..members.member_trainer import TrainerOptions
 from ..metrics.metric import Metric
-from ..modules.trainable import trainable_variables
+from ..modules.variables import trainable_variables
 from ..optimizers import Optimizer, adam, momentum, sgd
 from ..schedules import Schedule, constant, cosine_decay, one_cycle
+from ..training.objective import EncodeFunction
+from ..training.step import Reduction
 from ..training.trainer import Trainer
-from ..typing import EncodeFunction, JsonObject, Mode, Precision, Reduction
+from ..typing import JsonObject
 
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"sgd": sgd, "momentum": momentum, "adam": adam}
 SCHEDULES: dict[str, Callable[..., Schedule]] = {"one_cycle": one_cycle, "cosine": cosine_decay, "constant": constant}
@@ -31,9 +37,41 @@ def mlp(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activatio
     return MLP([math.prod(shape), *hidden, classes], activation)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BaseRecipe(abc.ABC):
+    """The hyperparameters that every job has, each as the flag of that name.
+
+    Attributes:
+      batch_size: Rows per step, over all devices.
+      steps, epochs: The length of training; give at most one.
+      seed, mode, precision, accumulate: As a `Trainer` takes them.
+    """
+
+    batch_size: int | None = None
+    steps: int | None = None
+    epochs: float | None = None
+    seed: int = 0
+    mode: Mode = "auto"
+    precision: Precision = "float32"
+    accumulate: int = 1
+
+    @abc.abstractmethod
+    def settings(self) -> JsonObject:
+        """Returns the values that must be the same when a run resumes."""
+
+    def unused_fields(self) -> list[str]:
+        """Returns the fields that have no effect."""
+        return []
+
+    def trainer_options(self, strategy: tf.distribute.Strategy | None) -> TrainerOptions:
+        """Returns the arguments of a `Trainer` that these fields set."""
+        options = TrainerOptions(seed=self.seed, mode=self.mode, precision=self.precision, accumulate=self.accumulate)
+        return options | {"strategy": strategy}
+
+
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    """The hyperparameters that image and table classifiers share.
+class Recipe(BaseRecipe):
+    """The hyperparameters of one net, on images or on a table.
 
     Attributes:
       model: Builds the net. It gets whichever of `shape`, `classes`, `hidden` and `activation` it names.
@@ -43,9 +81,7 @@ class Recipe:
       learning_rate: The schedule's peak. The default depends on the optimizer.
       schedule: "one_cycle", "cosine" or "constant".
       weight_decay, clip_norm: As the optimizers take them.
-      batch_size: Rows per step, over all devices.
-      steps, epochs: The length of training; give at most one.
-      reduction, seed, mode, precision, accumulate: As a `Trainer` takes them.
+      reduction: As a `Trainer` takes it.
     """
 
     DEFAULT_LEARNING_RATES: ClassVar[dict[str, float]]  # By optimizer.
@@ -60,13 +96,7 @@ class Recipe:
     weight_decay: float = 0.002
     clip_norm: float | None = None
     reduction: Reduction = "mean"
-    batch_size: int = 128
-    steps: int | None = None
-    epochs: float | None = None
-    seed: int = 0
-    mode: Mode = "auto"
-    precision: Precision = "float32"
-    accumulate: int = 1
+    batch_size: int = dataclasses.field(default=128, kw_only=True)
 
     def default_steps(self, rows: int) -> int:
         """Returns the length of training on `rows` rows if neither `steps` nor `epochs` is given."""
@@ -86,7 +116,6 @@ class Recipe:
         return [name for name in MODEL_FIELDS if name not in inspect.signature(self.model).parameters]
 
     def settings(self) -> JsonObject:
-        """Returns the values that must be the same when a run resumes."""
         unused = self.unused_fields()
         return {name: None if name in unused else getattr(self, name) for name in MODEL_FIELDS + TRAINING_FIELDS}
 
@@ -112,19 +141,9 @@ class Recipe:
           encode, strategy, metrics: As a `Trainer` takes them.
           label_smoothing: The share of each label that is spread over all classes.
         """
-        return Trainer(
-            lambda: self.build_model(shape, classes),
-            self.make_optimizer(),
-            loss=softmax_cross_entropy(label_smoothing),
-            metrics=metrics,
-            encode=encode,
-            reduction=self.reduction,
-            seed=self.seed,
-            mode=self.mode,
-            strategy=strategy,
-            precision=self.precision,
-            accumulate=self.accumulate,
-        )
+        options, loss = self.trainer_options(strategy), softmax_cross_entropy(label_smoothing)
+        options |= {"loss": loss, "metrics": metrics, "encode": encode, "reduction": self.reduction}
+        return Trainer(lambda: self.build_model(shape, classes), self.make_optimizer(), **options)
 
     def build_model(self, shape: tuple[int, ...], classes: int) -> tf.Module:
         """Calls `model` with the arguments that it names."""

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -11,13 +12,11 @@ import tensorflow as tf
 from ..errors import InputError
 from ..layers import ACTIVATIONS, MLP, Dense
 from ..modules.arguments import model_options, option_values
-from ..modules.trainable import trainable_variables
-from ..modules.variables import keras_objects, named_variables
+from ..modules.variables import keras_objects, named_variables, trainable_variables
 from ..tf_internals import module_leaves
 from ..typing import Tensors
 from .mapping import map_members, map_members_differentiably
 from .member_mlp import MemberMLP
-from .placeholder import VariablePlaceholder
 
 # In multiplications per row: what a unit's activation and its gradient cost, and how much padding a block may carry
 # before compiling another block would be cheaper in a run of a few thousand steps.
@@ -94,6 +93,31 @@ class Block(tf.Module):
         for name, variable in named_variables(module).items():
             values = self.stacked[name].numpy()[index]
             variable.assign(values[tuple(map(slice, variable.shape))])
+
+
+class VariablePlaceholder(tf.Variable):
+    """A read-only variable around a tensor, which alone would vanish from `module.trainable_variables`."""
+
+    def __init__(self, value: tf.Tensor, original: tf.Variable) -> None:
+        self._value, self._original = value, original
+
+    def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
+        return tf.convert_to_tensor(self._value, dtype)
+
+    def __repr__(self) -> str:
+        return f"<a member's {self._original.name}>"
+
+    def value(self) -> tf.Tensor:
+        return self._value
+
+    def assign(self, *arguments: object, **options: object) -> NoReturn:
+        raise InputError("A member's model cannot assign to its variables; train such a model alone.")
+
+    read_value, assign_add, assign_sub = value, assign, assign
+    shape = property(lambda self: self._original.shape)
+    dtype = property(lambda self: self._original.dtype)
+    name = property(lambda self: self._original.name)
+    trainable = property(lambda self: self._original.trainable)
 
 
 class MappedBlock(Block):

@@ -27,9 +27,9 @@ class Member:
     model: Callable[[], tf.Module] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("seed", "steps"):
+        for name, below in [("seed", 2**31), ("steps", 2**63)]:
             if getattr(self, name) is not None:
-                require_whole(name, getattr(self, name), least=0)
-        for name, below in [("learning_rate", float("inf")), ("weight_decay", float("inf")), ("seed", 2**31)]:
+                require_whole(name, getattr(self, name), 0, below)
+        for name in ("learning_rate", "weight_decay"):
             if getattr(self, name) is not None:
-                require_range(name, getattr(self, name), below)
+                require_range(name, getattr(self, name))

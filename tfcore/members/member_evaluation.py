@@ -1,5 +1,6 @@
 """Evaluation in which each member sees its own rows."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,8 +10,16 @@ from ..backends.backend import Backend
 from ..data.rows import Batch, Rows
 from ..errors import InputError
 from ..metrics.metric import Examples
-from ..training.evaluation import MIXES_ROWS, Batching, Evaluator, ScoreFunction, concatenate, weighted_examples
-from ..typing import Arrays, MetricState, Predictions, Tensors
+from ..training.evaluation import (
+    MIXES_ROWS,
+    Batching,
+    Evaluator,
+    Predictions,
+    ScoreFunction,
+    concatenate,
+    weighted_examples,
+)
+from ..typing import Arrays, MetricState, Tensors
 from .mapping import split_by_member
 from .member_sampler import rows_by_member
 
@@ -49,9 +58,8 @@ class MemberEvaluator(Evaluator):
             outputs, sums = self._score_batch(batch, mask, step, batching, skipped)
             return split_by_member(outputs, members), sums
 
-        return backend.compile(
-            score, rows.arrays.specs(size), tf.TensorSpec([size], tf.bool), tf.TensorSpec([], tf.int64)
-        )
+        specs = rows.arrays.specs(size), tf.TensorSpec([size], tf.bool), tf.TensorSpec([], tf.int64)
+        return backend.compile(score, *specs)
 
     def _default_batch_size(self, rows: Rows) -> int:
         return min(max(map(len, self._indices(rows))), max(64, _ROWS_PER_CALL // self._objective.sub_batches))
@@ -65,7 +73,5 @@ class MemberEvaluator(Evaluator):
 
     def _examples(self, rows: Rows, outputs: list[Arrays]) -> list[Examples]:
         columns = [None] if rows.weights is None else list(rows.weights.reshape(len(rows), -1).T)
-        pairs = zip(self._indices(rows), concatenate(outputs, axis=1), strict=True)
-        return [
-            weighted_examples(rows, subset, columns[at % len(columns)], its) for at, (subset, its) in enumerate(pairs)
-        ]
+        members = zip(self._indices(rows), itertools.cycle(columns), concatenate(outputs, axis=1))
+        return [weighted_examples(rows, *member) for member in members]

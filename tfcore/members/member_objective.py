@@ -1,15 +1,16 @@
 """The loss and the metrics of each member on its own sub-batch."""
 
+import functools
 import numbers
-from collections.abc import Collection
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from ..data.rows import Batch, Rows
 from ..errors import InputError
-from ..metrics.metric import Examples
-from ..training.objective import DRY_RUN_ROWS, Objective
+from ..metrics.metric import Examples, Metric
+from ..training.objective import DRY_RUN_ROWS, Objective, ScoredRows
 from ..typing import MetricState, MetricValues, Tensors
 from .mapping import map_members, split_by_member
 
@@ -26,10 +27,6 @@ class MemberObjective(Objective):
             raise InputError("Members share one encode, which has no seed of theirs; draw in the model instead.")
         return super().encoded(inputs, training, seed)
 
-    def total_loss(self, batch: Batch, outputs: Tensors, mask: tf.Tensor | None, training: bool) -> tf.Tensor:
-        losses = self.weighted_losses(batch, outputs, mask, training)
-        return tf.reduce_sum(split_by_member(losses, self.sub_batches), axis=1)
-
     def example_weights(self, batch: Batch) -> tf.Tensor:
         """Of weights `[rows, folds]`, member `i` has column `i % folds`."""
         if not tf.is_tensor(batch.weights) or batch.weights.shape.rank == 1:
@@ -38,23 +35,11 @@ class MemberObjective(Objective):
         columns = np.repeat(np.arange(self.sub_batches) % folds, self.batch_size(batch))
         return tf.gather(tf.reshape(batch.weights, [-1]), np.arange(batch.size) * folds + columns)
 
-    def metric_state(
-        self,
-        batch: Batch,
-        outputs: Tensors,
-        total_loss: tf.Tensor,
-        mask: tf.Tensor | None = None,
-        skipped: Collection[str] = (),
-    ) -> MetricState:
-        with tf.name_scope("metrics"):
-            weights = split_by_member(self.masked_weights(batch, mask), self.sub_batches)
-            state = {"loss": (total_loss, tf.reduce_sum(weights, 1)), "rows": tf.math.count_nonzero(weights, 1)}
-            if self.metrics.keys() - skipped:
-                parts = (*split_by_member((self.safe_labels(batch), outputs), self.sub_batches), weights)
-                state |= map_members(
-                    lambda one: self._metric_sums(one[0], one[1], one[2], batch.is_weighted, skipped), parts
-                )
-            return state
+    def _by_sub_batch[Structure](self, tensors: Structure) -> Structure:
+        return split_by_member(tensors, self.sub_batches)
+
+    def _metric_sums(self, metrics: Mapping[str, Metric], is_weighted: bool, rows: ScoredRows) -> MetricState:
+        return map_members(functools.partial(super()._metric_sums, metrics, is_weighted), rows)
 
     def metric_values(self, totals: MetricState, examples: list[Examples] | None = None) -> MetricValues:
         members = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..data.rows import Rows
-from ..data.sampler import BatchSampler, Sampler
+from ..data.sampler import Sampler
 
 
 def rows_by_member(rows: Rows, members: int) -> list[np.ndarray]:
@@ -16,16 +16,14 @@ def rows_by_member(rows: Rows, members: int) -> list[np.ndarray]:
     return [subsets[index % len(subsets)] for index in range(members)]
 
 
-class MemberSampler(BatchSampler):
+class MemberSampler:
     """Gives each member the batch that it would get alone, from its own rows and with its own seed."""
 
     def __init__(self, rows: Rows, batch_size: int, seeds: Sequence[int]) -> None:
         subsets = rows_by_member(rows, len(seeds))
         self._keys = [(seed, id(subset)) for seed, subset in zip(seeds, subsets, strict=True)]
-        self._samplers = {
-            key: (subset, Sampler(len(subset), batch_size, key[0]))
-            for key, subset in zip(self._keys, subsets, strict=True)
-        }
+        pairs = zip(self._keys, subsets, strict=True)
+        self._samplers = {key: (subset, Sampler(len(subset), batch_size, key[0])) for key, subset in pairs}
 
     def batches(self, first_step: int, steps: int) -> np.ndarray:
         """Returns row indices, `[steps, members * batch_size]`."""

@@ -1,5 +1,6 @@
 """The update of many models at once, each with its own learning rate, weight decay, clipping and last step."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,10 +8,7 @@ import tensorflow as tf
 
 from ..errors import InputError
 from ..optimizers import Optimizer
-from ..training.objective import Objective
-from ..training.state import TrainState
-from ..training.step import Clock, Step, StepConfig, StepStats
-from ..typing import MetricState
+from ..training.step import Clock, Step, StepStats
 from .member import Member
 
 _NEVER = 2**62
@@ -30,30 +28,22 @@ class MemberHyperparameters:
         peak, decay = optimizer.schedule.peak, optimizer.weight_decay
         if not peak and any(member.learning_rate is not None for member in members):
             raise InputError("A member's learning_rate replaces the schedule's peak; use a built-in one above 0.")
-        self.rate_scales = np.array(
-            [1 if m.learning_rate is None else m.learning_rate / peak for m in members], np.float32
-        )
-        self.weight_decays = np.array(
-            [decay if m.weight_decay is None else m.weight_decay for m in members], np.float32
-        )
+        self.rate_scales = np.array([1 if m.learning_rate is None else m.learning_rate / peak for m in members], "f4")
+        self.weight_decays = np.array([decay if m.weight_decay is None else m.weight_decay for m in members], "f4")
         self.total_steps = np.array([_NEVER if member.steps is None else member.steps for member in members])
         self.stop_steps = tf.Variable(self.total_steps, trainable=False)
         self.diverged = tf.Variable(np.zeros_like(self.total_steps), trainable=False)
 
 
+@dataclasses.dataclass(eq=False)
 class MemberStep(Step):
     """A `Step` whose loss is `[members]`. Their sum gives each member its own gradient, so only the update differs."""
 
-    def __init__(
-        self,
-        objective: Objective,
-        config: StepConfig,
-        state: TrainState,
-        initial_metrics: MetricState,
-        hyperparameters: MemberHyperparameters,
-    ) -> None:
-        super().__init__(objective, config, state, initial_metrics)
-        self._members, self._stack = hyperparameters, objective.model
+    members: MemberHyperparameters
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._stack = self.objective.model
         self._spans = {each.ref(): span for block, span in self._stack.spans() for each in block.stacked.values()}
 
     def checked_variables(self) -> dict[str, tf.Variable]:
@@ -62,7 +52,7 @@ class MemberStep(Step):
     def _apply_optimizer(
         self, gradients: list[tf.Tensor], variables: list[tf.Variable], total_loss: tf.Tensor, clock: Clock
     ) -> StepStats:
-        optimizer, decays = self.config.optimizer, self._members.weight_decays
+        optimizer, decays = self.config.optimizer, self.members.weight_decays
         is_active = self._stop_diverged(total_loss, clock.step)
         step, steps = tf.cast(clock.step, tf.float32), tf.cast(clock.total_steps, tf.float32)
         rates, scales = self._rates(step, steps), None
@@ -81,7 +71,7 @@ class MemberStep(Step):
 
     def _stop_diverged(self, total_losses: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         """Ends the training of members whose loss is not finite, and returns which members take this step."""
-        members = self._members
+        members = self.members
         diverges = (step < members.stop_steps) & ~tf.math.is_finite(total_losses)
         members.diverged.assign_add(tf.cast(diverges, tf.int64), read_value=False)
         stop_steps = tf.where(diverges, step, members.stop_steps)
@@ -90,9 +80,9 @@ class MemberStep(Step):
 
     def _rates(self, step: tf.Tensor, steps: tf.Tensor) -> tf.Tensor:
         schedule = self.config.optimizer.schedule
-        totals, which = np.unique(self._members.total_steps, return_inverse=True)
+        totals, which = np.unique(self.members.total_steps, return_inverse=True)
         rates = [schedule(step, steps if total == _NEVER else tf.constant(float(total))) for total in totals]
-        return (tf.gather(rates, which) if len(rates) > 1 else rates[0]) * self._members.rate_scales
+        return (tf.gather(rates, which) if len(rates) > 1 else rates[0]) * self.members.rate_scales
 
     def _norms(self, gradients: list[tf.Tensor], variables: list[tf.Variable]) -> tf.Tensor:
         """Returns the joint L2 norm of each member's gradients."""

@@ -7,27 +7,21 @@ from typing import TypedDict, Unpack
 import numpy as np
 import tensorflow as tf
 
+from ..backends.backend import Mode
+from ..data.array_source import BatchSampler
 from ..data.rows import LabelledArrays, Rows
 from ..errors import InputError, require_whole
+from ..graphs.precision import Precision
 from ..metrics.metric import Metric
 from ..metrics.scores import StackedScores
 from ..modules.variables import build_model
 from ..optimizers import Optimizer
 from ..tf_internals import local_variables
 from ..training.loop import LastStep
-from ..training.step import StepConfig
+from ..training.objective import EncodeFunction
+from ..training.step import Reduction, StepConfig
 from ..training.trainer import Trainer
-from ..typing import (
-    EncodeFunction,
-    JsonObject,
-    MetricState,
-    MetricValues,
-    Mode,
-    NamedArrays,
-    PerExampleFunction,
-    Precision,
-    Reduction,
-)
+from ..typing import JsonObject, MetricState, MetricValues, NamedArrays, PerExampleFunction
 from .member import Member
 from .member_evaluation import MemberEvaluator
 from .member_objective import MemberObjective
@@ -146,9 +140,7 @@ class MemberTrainer(Trainer):
 
     def _build_model(self) -> Stack:
         self._seeds = [self.seed + at if member.seed is None else member.seed for at, member in enumerate(self.members)]
-        self.members = [
-            dataclasses.replace(each, seed=seed) for each, seed in zip(self.members, self._seeds, strict=True)
-        ]
+        self.members = [dataclasses.replace(m, seed=seed) for m, seed in zip(self.members, self._seeds, strict=True)]
         return Stack([self._build_member(member) for member in self.members], self._seeds)
 
     def _build_member(self, member: Member) -> tf.Module:
@@ -161,8 +153,8 @@ class MemberTrainer(Trainer):
     def _build_step(self, config: StepConfig, initial_metrics: MetricState) -> MemberStep:
         return MemberStep(self._objective, config, self._state, initial_metrics, self._hyperparameters)
 
-    def _sampler(self, rows: Rows, batch_size: int) -> MemberSampler:
-        return MemberSampler(rows, batch_size, self._seeds)
+    def _sampler(self, rows: Rows, batch_size: int) -> BatchSampler:
+        return MemberSampler(rows, batch_size, self._seeds).batches
 
     def _last_step_values(self, last_step: LastStep) -> MetricValues:
         return {}

@@ -1,12 +1,13 @@
 """Area under the ROC curve: streamed through histograms with a bound on the error, and exact in evaluations."""
 
+import functools
+
 import numpy as np
 import tensorflow as tf
 
 from ..labels import argmax, as_columns, check_classes, class_column, class_ids, classes_first
 from ..typing import MetricValues
-from .metric import Examples, Metric
-from .metric_state import bincount
+from .metric import Examples, Metric, bincount
 from .roc import Curves, SortedScores, binned_auc, counts_at_thresholds, exact_auc
 
 _MANTISSA_BITS = 23
@@ -44,21 +45,15 @@ def auc(from_logits: bool = True) -> Metric:
         return _results(values, bounds, has_nan=histograms[..., -1].any())
 
     def exact(examples: Examples) -> MetricValues:
-        labels, outputs, weights = (
-            examples.labels,
-            examples.outputs,
-            examples.weights if len(examples.weights) else None,
-        )
+        labels, outputs, weights = examples
+        sort = functools.partial(SortedScores.of, weights=weights if len(weights) else None)
         with tf.device("CPU"):
             scores = np.asarray(_log_odds(tf.constant(outputs.astype(np.float64)), from_logits))
             is_positive = np.asarray(_is_positive(tf.constant(labels), tf.constant(outputs[:1])))
         if len(scores) > 1:
             # TensorFlow's exp and log differ in the last bit by position in the array, which would break ties.
             scores = scores.round(12)
-        sides = [
-            (SortedScores.of(s, weights, p), SortedScores.of(s, weights, ~p))
-            for s, p in zip(scores, is_positive, strict=True)
-        ]
+        sides = [(sort(s, chosen=p), sort(s, chosen=~p)) for s, p in zip(scores, is_positive, strict=True)]
         values = np.array([exact_auc(*pair) for pair in sides])
         counts = np.array([[counts_at_thresholds(side) for side in pair] for pair in sides])
         results = _results(values, np.zeros_like(values), has_nan=np.isnan(scores).any())

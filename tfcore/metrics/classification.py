@@ -9,8 +9,7 @@ import tensorflow as tf
 
 from ..labels import argmax, as_columns, check_classes, class_ids, classes_first
 from ..tf_internals import fusion_barrier
-from .metric import Metric, mean
-from .metric_state import bincount
+from .metric import Metric, bincount, mean
 
 
 def accuracy(from_logits: bool = True) -> Metric:
@@ -26,9 +25,8 @@ def accuracy(from_logits: bool = True) -> Metric:
     def is_right(labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         return tf.equal(*_true_and_predicted(labels, outputs, from_logits)) & _has_no_nan(outputs)
 
-    return dataclasses.replace(
-        mean(is_right), check=check_classes, is_built_in=True, needs_logits=_uses_threshold(from_logits)
-    )
+    needs_logits = _uses_threshold(from_logits)
+    return dataclasses.replace(mean(is_right), check=check_classes, is_built_in=True, needs_logits=needs_logits)
 
 
 def confusion(from_logits: bool = True) -> Metric:

@@ -48,9 +48,8 @@ class Assessment:
         self.rankings = {name: class_rankings(self.labels, column) for name, column in columns.items()}
         self.own_rankings = next(iter(self.rankings.values()))
         threshold, self.threshold_reason = self._threshold(validation)
-        self.figures = classification_metrics(
-            self.labels, self.scores, self.own_rankings, threshold, self.decision.costs
-        )
+        rankings, costs = self.own_rankings, self.decision.costs
+        self.figures = classification_metrics(self.labels, self.scores, rankings, threshold, costs)
         self.models = {name: self._auc_with_interval(rankings) for name, rankings in self.rankings.items()}
         self.comparisons = self._comparisons()
         self.cutoffs = self.own_rankings[0].deciles() if self.is_binary else []

@@ -35,7 +35,7 @@ def render(package: str, subject: object, **values: object) -> str:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"number": verdict.format_metric, "span": verdict.format_interval, "percent": _percent}
+    environment.filters |= {"number": verdict.rounded, "span": verdict.format_interval, "percent": _percent}
     environment.filters |= {"count": "{:,}".format, "brief": "{:.4g}".format}
     return environment.get_template("page.html").render(plot=plot, **values)
 

@@ -18,7 +18,7 @@ from matplotlib.textpath import text_to_path
 from ..errors import shortened
 from .assessment import Assessment
 from .ranking import Ranking
-from .verdict import format_metric
+from .verdict import rounded
 
 _BLUE, _RED, _GREY = "#1f5fa8", "#c2402f", "#7a828c"
 _OTHER_COLOURS = ["#e08a1e", "#2e8b6a", "#8659a8", "#a0662d", "#d567a3", "#4fb0c6", "#9aa32c", "#444b54", _RED]
@@ -60,7 +60,7 @@ def roc(axes: Axes, report: Assessment) -> None:
     for name, ranking in _curves(report):
         tp, fp = ranking.positive_counts(ranking.curve_thresholds())
         fpr, tpr = np.r_[0, fp / len(ranking.negatives)], np.r_[0, tp / len(ranking.positives)]
-        axes.plot(fpr, tpr, label=f"{name}: AUC {format_metric(ranking.auc)}")
+        axes.plot(fpr, tpr, label=f"{name}: AUC {rounded(ranking.auc)}")
     axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1, label="chance: AUC 0.5")
     _mark_operating_point(axes, report, "false_positive_rate", "recall")
     _label_unit_square(axes, "False positive rate", "True positive rate (recall)", "lower right")
@@ -70,11 +70,11 @@ def precision_recall(axes: Axes, report: Assessment) -> None:
     for name, ranking in _curves(report):
         tp, fp = ranking.positive_counts(ranking.curve_thresholds())
         recall, precision = tp / len(ranking.positives), tp / (tp + fp)
-        label = f"{name}: average {format_metric(ranking.average_precision)}"
+        label = f"{name}: average {rounded(ranking.average_precision)}"
         axes.step(np.r_[0, recall], np.r_[precision[0], precision], where="pre", label=label)
     if report.is_binary:
         prevalence = report.labels.mean()
-        axes.axhline(prevalence, linestyle="--", color=_GREY, linewidth=1, label=f"chance: {format_metric(prevalence)}")
+        axes.axhline(prevalence, linestyle="--", color=_GREY, linewidth=1, label=f"chance: {rounded(prevalence)}")
     _mark_operating_point(axes, report, "recall", "precision")
     _label_unit_square(axes, "Recall", "Precision", "best")
 
@@ -82,7 +82,7 @@ def precision_recall(axes: Axes, report: Assessment) -> None:
 def calibration(axes: Axes, report: Assessment) -> None:
     """Draws the reliability diagram."""
     predicted, observed = ([row[name] for row in report.calibration] for name in ("predicted", "observed"))
-    axes.plot(predicted, observed, "o-", markersize=4, label=f"Brier score {format_metric(report.figures['brier'])}")
+    axes.plot(predicted, observed, "o-", markersize=4, label=f"Brier score {rounded(report.figures['brier'])}")
     axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1, label="perfect calibration")
     x, outcome = ("Predicted probability", "positive") if report.is_binary else ("Confidence", "right")
     _label_unit_square(axes, x, f"Share that was {outcome}", "upper left")

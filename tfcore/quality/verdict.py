@@ -13,7 +13,7 @@ _MIN_CONSTANT_SHARE, _MAX_OTHERS_RATIO = 0.95, 0.2
 _SIGNIFICANCE, _MAX_CALIBRATION_ERROR, _MIN_CLASS_ROWS = 0.05, 0.03, 30
 
 
-def format_metric(value: float | None, digits: int = 3) -> str:
+def rounded(value: float | None, digits: int = 3) -> str:
     """Formats a metric to `digits` decimals, or to more where that would round a value below 1 up to 1."""
     if value is None or math.isnan(value):
         return "undefined"
@@ -23,7 +23,7 @@ def format_metric(value: float | None, digits: int = 3) -> str:
 
 
 def format_interval(interval: list[float]) -> str:
-    return "undefined" if math.isnan(interval[0]) else f"{format_metric(interval[0])} to {format_metric(interval[1])}"
+    return "undefined" if math.isnan(interval[0]) else f"{rounded(interval[0])} to {rounded(interval[1])}"
 
 
 def warnings(report: Assessment) -> list[str]:
@@ -48,10 +48,10 @@ def findings(report: Assessment) -> list[str]:
     """Returns the sentences on accuracy, AUC, errors and calibration."""
     metrics = report.figures
     lines = [
-        f"Accuracy is {format_metric(metrics['accuracy'])} on {metrics['rows']:,} test rows; always answering "
-        f"{_majority(report)} gives {format_metric(metrics['majority_accuracy'])}{_mcnemar_caveat(metrics['confusion'])}.",
-        f"AUC is {format_metric(metrics['auc'])} (95% interval {format_interval(metrics['auc_interval'])})"
-        + (f", Gini {format_metric(metrics['gini'])}, KS {format_metric(metrics['ks'])}." if report.is_binary else "."),
+        f"Accuracy is {rounded(metrics['accuracy'])} on {metrics['rows']:,} test rows; always answering "
+        f"{_majority(report)} gives {rounded(metrics['majority_accuracy'])}{_mcnemar_caveat(metrics['confusion'])}.",
+        f"AUC is {rounded(metrics['auc'])} (95% interval {format_interval(metrics['auc_interval'])})"
+        + (f", Gini {rounded(metrics['gini'])}, KS {rounded(metrics['ks'])}." if report.is_binary else "."),
         *(_comparison(report, pair) for pair in report.comparisons),
         *(_binary_errors(report) if report.is_binary else _class_errors(report)),
     ]
@@ -104,9 +104,7 @@ def _baseline_warning(report: Assessment) -> str | None:
 
 
 def _comparison(report: Assessment, pair: JsonObject) -> str:
-    first, second = (
-        f"{name} (AUC {format_metric(report.models[name]['auc'])})" for name in (pair["first"], pair["second"])
-    )
+    first, second = (f"{name} (AUC {rounded(report.models[name]['auc'])})" for name in (pair["first"], pair["second"]))
     if math.isnan(pair["p_value"]):
         return f"There are too few rows to compare {first} with {second}."
     chance = "p < 0.001" if pair["p_value"] < 0.001 else f"p = {pair['p_value']:.2g}"
@@ -123,9 +121,9 @@ def _binary_errors(report: Assessment) -> list[str]:
         f"{report.threshold_reason}.",
         f"Errors: {metrics['errors']:,} = {count_of(metrics['false_positives'], 'false positive')} + "
         f"{count_of(metrics['false_negatives'], 'false negative')}.",
-        f"Recall (TPR) is {format_metric(metrics['recall'])} (95% interval {format_interval(metrics['recall_interval'])}), "
-        f"TNR {format_metric(metrics['true_negative_rate'])}, FPR {format_metric(metrics['false_positive_rate'])}, "
-        f"precision {format_metric(metrics['precision'])}.",
+        f"Recall (TPR) is {rounded(metrics['recall'])} (95% interval {format_interval(metrics['recall_interval'])}), "
+        f"TNR {rounded(metrics['true_negative_rate'])}, FPR {rounded(metrics['false_positive_rate'])}, "
+        f"precision {rounded(metrics['precision'])}.",
     ]
     if report.decision.costs:
         spent, constant = (f"{metrics[name]:,.10g}" for name in ("cost", "cost_of_one_answer"))
@@ -143,7 +141,7 @@ def _class_errors(report: Assessment) -> list[str]:
     return [
         f"Errors: {metrics['errors']:,}. The commonest is {quoted(report.classes[truth])} taken for "
         f"{quoted(report.classes[prediction])} ({mistakes.max():,}).",
-        f"The lowest recall is {format_metric(metrics['recall'][weakest])}, for {quoted(report.classes[weakest])}.",
+        f"The lowest recall is {rounded(metrics['recall'][weakest])}, for {quoted(report.classes[weakest])}.",
     ]
 
 

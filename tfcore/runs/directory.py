@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import filelock
 
-from ..errors import InputError
+from ..errors import InputError, as_input_error
 from ..typing import JsonObject, PathLike
-from ..utils.files import PARTIAL, SUMMARY, local_path, remove, write_json
+from ..utils.files import JSON_ERRORS, PARTIAL, SUMMARY, local_path, remove, write_json
 
 if TYPE_CHECKING:
     from ..distribute.workers import Workers
@@ -47,10 +46,9 @@ def claimed(path: Path) -> Iterator[JsonObject]:
     with _writable(path):
         path.mkdir(parents=True, exist_ok=True)
         _read_manifest(path)  # Before the lock, so that no file is left in somebody else's directory.
-        try:
+        fix = "stop it or use another directory"
+        with as_input_error(f"Another process is running in {path}", fix, filelock.Timeout, with_cause=False):
             lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another process is running in {path}; stop it or use another directory.") from None
     try:
         with _writable(path):
             manifest = _read_manifest(path)
@@ -84,7 +82,7 @@ def stored_manifest(directory: PathLike | None) -> JsonObject:
 
 def finished_step(directory: Path) -> int | None:
     """Returns the step at which the run finished, or None if it has not or has trained on since."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+    with contextlib.suppress(*JSON_ERRORS):
         summary = json.loads((directory / SUMMARY).read_bytes())
         return summary["steps"] if summary["status"] == "finished" else None
     return None
@@ -111,10 +109,5 @@ def _read_manifest(path: Path) -> JsonObject:
     return manifest
 
 
-@contextlib.contextmanager
-def _writable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
-        raise InputError(f"Cannot write to the run directory {path} ({cause}); choose another.") from error
+def _writable(path: Path) -> contextlib.AbstractContextManager[None]:
+    return as_input_error(f"Cannot write to the run directory {path}", "choose another", OSError)

@@ -108,11 +108,8 @@ def pr_curves(name: str, curves: Curves) -> list[SummaryValue]:
         tag = f"{name}/class_{1 if is_binary else index}"
         about = pr_curve_metadata.create_summary_metadata(tag, "", len(hits))
         metadata = tf.compat.v1.SummaryMetadata.FromString(about.SerializeToString())
-        values.append(
-            tf.compat.v1.Summary.Value(
-                tag=tag, metadata=metadata, tensor=tf.make_tensor_proto(np.array(table, np.float32))
-            )
-        )
+        tensor = tf.make_tensor_proto(np.array(table, np.float32))
+        values.append(tf.compat.v1.Summary.Value(tag=tag, metadata=metadata, tensor=tensor))
     return values
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from ..errors import InputError, first_line
+from ..errors import as_input_error
 
 _WARM_UP_STEPS, _TRACED_STEPS = 3, 20
 
@@ -24,10 +24,8 @@ class Profile:
             yield False
             return
         if self._steps == _WARM_UP_STEPS:
-            try:
+            with as_input_error("The profiler cannot start", "stop any other one", tf.errors.OpError):
                 tf.profiler.experimental.start(str(self._folder))
-            except (tf.errors.AlreadyExistsError, tf.errors.UnavailableError) as error:
-                raise InputError(f"The profiler cannot start ({first_line(error)}); stop any other one.") from error
             self._is_tracing = True
         with tf.profiler.experimental.Trace("train", step_num=step, _r=1):
             yield True

@@ -6,7 +6,7 @@ import functools
 import json
 import signal
 from collections.abc import Iterator, Mapping
-from types import TracebackType
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +19,7 @@ from ..training.trainer import Trainer
 from ..typing import JsonObject, NamedArrays, PathLike
 from ..utils.files import SUMMARY, plain, rename, write_json
 from . import checkpoints, events
-from .code import CodeRecord
-from .compatibility import describe_data, refuse_other_values
+from .compatibility import CodeRecord, describe_data, refuse_other_values
 from .directory import claimed, directory_for, finished_step, remove_if_unused, write_manifest
 from .logs import Logs, Position
 from .pace import Pace
@@ -92,10 +91,8 @@ class Run:
         self._has_opened, self._context = True, self._opened()
         return self._context.__enter__()
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> bool | None:
-        return self._context.__exit__(kind, error, traceback)
+    def __exit__(self, *exception: Any) -> bool | None:
+        return self._context.__exit__(*exception)
 
     def record(self, **values: object) -> None:
         """Logs values at the trainer's step, by name. Each is `Scores`, a dict of numbers or arrays, or one number."""

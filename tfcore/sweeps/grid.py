@@ -59,14 +59,12 @@ class Grid:
         for width in self.widths:
             require_whole("A width", width)
         for depth in self.depths:
-            require_whole("A depth", depth)
-            require_range("A depth", depth, below=MAX_DEPTH + 1)
+            require_whole("A depth", depth, below=MAX_DEPTH + 1)
         for rate in lists["learning_rates"]:
             require_range("A learning rate", rate, zero=False)
         require_whole("seeds", self.seeds)
         if self.folds is not None:
-            require_whole("folds", self.folds, least=2)
-            require_range("folds", self.folds, below=MAX_FOLDS + 1)
+            require_whole("folds", self.folds, least=2, below=MAX_FOLDS + 1)
         if (count := math.prod(map(len, lists.values())) * self.seeds * (self.folds or 1)) > MAX_NETS:
             raise InputError(f"That is {count:,} nets, and a sweep takes at most {MAX_NETS:,}; use a smaller grid.")
 

@@ -88,19 +88,11 @@ class GroupTrainer:
             for replicate in group
             for _ in range(folds.count)
         ]
-        skips_xla = recipe.mode == "auto" and index >= MAX_XLA_GROUPS and not self.devices.is_tpu
-        return MemberTrainer(
-            None,
-            dataclasses.replace(recipe, learning_rate=1.0).make_optimizer(),
-            members,
-            metrics={},
-            encode=lambda rows: folds.encode(rows.shape[0] // len(members), rows),
-            reduction=recipe.reduction,
-            mode="graph" if skips_xla else recipe.mode,
-            strategy=self.devices.strategy,
-            precision=recipe.precision,
-            accumulate=recipe.accumulate,
-        )
+        options = recipe.trainer_options(self.devices.strategy) | {"metrics": {}, "reduction": recipe.reduction}
+        options["encode"] = lambda rows: folds.encode(rows.shape[0] // len(members), rows)
+        if recipe.mode == "auto" and index >= MAX_XLA_GROUPS and not self.devices.is_tpu:
+            options["mode"] = "graph"
+        return MemberTrainer(None, dataclasses.replace(recipe, learning_rate=1.0).make_optimizer(), members, **options)
 
     def train(
         self, trainer: MemberTrainer, on_progress: Callable[[float], None], cancel: threading.Event

@@ -12,7 +12,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from ..errors import count_of
 from ..quality.report import Report
-from ..quality.verdict import format_metric
+from ..quality.verdict import rounded
 from ..runs import events
 from ..typing import JsonObject
 from ..utils.files import write_text
@@ -97,9 +97,7 @@ def _trial(row: JsonObject) -> Trial:
 def _format_row(row: JsonObject) -> dict[str, str]:
     def mean_and_deviation(name: str, digits: int) -> str:
         deviation = row.get(f"{name}_deviation", math.nan)
-        mean = (
-            "-" if math.isnan(row[name]) else format_metric(row[name], digits) if name == "auc" else f"{row[name]:,.1f}"
-        )
+        mean = "-" if math.isnan(row[name]) else rounded(row[name], digits) if name == "auc" else f"{row[name]:,.1f}"
         return mean if math.isnan(deviation) else f"{mean} +-{deviation:,.{digits}f}"
 
     standing = "best" if row["rank"] == 1 else "too close" if row["too_close_to_best"] else ""

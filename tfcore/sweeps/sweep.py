@@ -13,7 +13,7 @@ import tensorflow as tf
 import tqdm
 
 from ..distribute.devices import Devices
-from ..errors import InputError, count_of, require_range, require_whole
+from ..errors import InputError, count_of, require_whole
 from ..jobs.job import Options
 from ..members.member_trainer import MemberTrainer
 from ..quality.decision import Decision
@@ -73,8 +73,7 @@ class Sweep:
         if not recipe.validation_share:  # The winner cannot stop early then, so the trials must not.
             recipe = dataclasses.replace(recipe, patience=0)
         recipe.check(self._decision, len(table.classes))
-        require_whole("seed", recipe.seed, least=0)
-        require_range("seed", recipe.seed + self.grid.seeds, below=2**31)
+        require_whole("seed", recipe.seed, least=0, below=2**31 - self.grid.seeds)
         share = recipe.validation_share or DEFAULT_VALIDATION_SHARE
         self._folds = Folds(table.train, table.kinds, recipe.scaling, self.grid.folds, share)
         self.recipe = recipe.for_rows(self._folds.rows_per_member)

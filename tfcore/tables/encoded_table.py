@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.rows import Rows
-from ..errors import InputError, listed, quoted
+from ..errors import as_input_error, listed, quoted
 from ..jobs.export import ServingInputs, predict_proba
 from ..quality.decision import Decision
 from ..quality.importance import permutation_importance
@@ -17,7 +17,7 @@ from ..quality.report import Report
 from ..runs.directory import run_directory_of, stored_settings
 from ..training.trainer import Trainer
 from ..typing import PathLike
-from ..utils.files import local_path, plain
+from ..utils.files import JSON_ERRORS, local_path, plain
 from .checks.baseline import logistic_scores
 from .checks.leaks import leak_warnings
 from .columns.column_types import NUMBER
@@ -77,7 +77,7 @@ class EncodedTable:
           decision: How to choose the threshold.
           validation: The rows to choose it on.
         """
-        table, (inputs, labels, _) = self.table, self.test.arrays
+        table, inputs, labels = self.table, np.asarray(self.test.arrays.inputs), self.table.test.labels
         baseline, baseline_rows = logistic_scores(table.train, table.test, self.encoding.kinds)
         predict = functools.partial(predict_proba, predictor)
         scores = {name: predict(inputs), "logistic regression": baseline}
@@ -138,8 +138,6 @@ def _load_encoding(table: Table, directory: PathLike | None, init_from: PathLike
         path = run_directory_of(local_path(init_from)) / ENCODING_FILE
     else:
         return None
-    try:
+    fix = "name the directory of a `tfcore table` run, or a sweep's `best`"
+    with as_input_error(f"{path} is missing or damaged", fix, *JSON_ERRORS, with_cause=False):
         return Encoding(**json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError, KeyError):
-        fix = "name the directory of a `tfcore table` run, or a sweep's `best`"
-        raise InputError(f"{path} is missing or damaged; {fix}.") from None

@@ -12,6 +12,7 @@ from ..data.steps import count_steps
 from ..errors import Diverged, InputError, require_whole
 from ..jobs.export import to_probabilities
 from ..jobs.job import Job, Options
+from ..jobs.recipe import BaseRecipe
 from ..jobs.stopping import EarlyStopping
 from ..members.member import Member
 from ..members.member_mlp import MemberMLP
@@ -25,7 +26,7 @@ from ..quality.ranking import class_rankings, mean_auc
 from ..quality.report import Report
 from ..schedules import one_cycle
 from ..training.trainer import Trainer
-from ..typing import JsonObject, MetricValues, Mode, PathLike, Precision
+from ..typing import JsonObject, MetricValues, PathLike
 from .blend import Blend, fit_blend
 from .columns.encoding import Encoding
 from .encoded_table import EncodedTable
@@ -60,22 +61,12 @@ MAX_DECAY_STEPS_PER_EPOCH = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class EnsembleRecipe:
+class EnsembleRecipe(BaseRecipe):
     """The hyperparameters of an `EnsembleJob`, each as the flag of that name.
 
-    Attributes:
-      batch_size: Rows per step for each member. The default is 32 to 256, by the size of the table.
-      steps, epochs: The length of training; give at most one. The default is 20 epochs, within limits.
-      seed, mode, precision, accumulate: As a `Trainer` takes them.
+    `batch_size` is for each member, and by default 32 to 256 by the size of the table. The default length is 20 epochs,
+    within limits.
     """
-
-    batch_size: int | None = None
-    steps: int | None = None
-    epochs: float | None = None
-    seed: int = 0
-    mode: Mode = "auto"
-    precision: Precision = "float32"
-    accumulate: int = 1
 
     def for_rows(self, rows: int) -> Self:
         """Returns a copy with `batch_size` and `steps` filled in, for members that each train on `rows` rows."""
@@ -88,12 +79,7 @@ class EnsembleRecipe:
             steps = count_steps(rows, batch, self.steps, self.epochs)
         return dataclasses.replace(self, batch_size=batch, steps=steps, epochs=None)
 
-    def unused_fields(self) -> list[str]:
-        """Returns the fields that have no effect, as `Recipe.unused_fields` does. Here there are none."""
-        return []
-
     def settings(self) -> JsonObject:
-        """Returns the values that must be the same when a run resumes."""
         return {"ensemble": VERSION, "batch_size": self.batch_size, "seed": self.seed, "hidden": None}
 
 
@@ -133,23 +119,15 @@ class EnsembleJob(Job[EnsembleRecipe]):
         self.encoding, self._is_held_out = data.encoding, _held_out_mask(train)
         inputs, fold_count = self.encoding.rows_of(train.cells), self._is_held_out.shape[1]
         rows = {"train": Rows(inputs, train.labels, ~self._is_held_out), "test": data.test}
-        rows["validation"] = Rows(inputs, train.labels, self._is_held_out)
+        rows["validation"] = self._validation = Rows(inputs, train.labels, self._is_held_out)
 
         rows_per_member = int((~self._is_held_out).sum(axis=0).max())
         recipe = recipe.for_rows(rows_per_member)
         assert recipe.batch_size
         decay_scale = min(1.0, MAX_DECAY_STEPS_PER_EPOCH * recipe.batch_size / rows_per_member)
-        trainer = MemberTrainer(
-            None,
-            adam(one_cycle(1.0)),
-            _members(self.encoding, len(table.classes), fold_count, decay_scale, recipe.seed),
-            metrics={"accuracy": accuracy()},
-            seed=recipe.seed,
-            mode=recipe.mode,
-            strategy=options.get("strategy"),
-            precision=recipe.precision,
-            accumulate=recipe.accumulate,
-        )
+        members = _members(self.encoding, len(table.classes), fold_count, decay_scale, recipe.seed)
+        choices = recipe.trainer_options(options.get("strategy")) | {"metrics": {"accuracy": accuracy()}}
+        trainer = MemberTrainer(None, adam(one_cycle(1.0)), members, **choices)
         files = data.json_files
         super().__init__(directory, recipe, trainer, rows, table.settings, options, json_files=files, summarize=_mean)
         # Each base model keeps its best weights, but none stops: the falling rate often brings a late gain.
@@ -160,8 +138,8 @@ class EnsembleJob(Job[EnsembleRecipe]):
 
     def finish(self) -> Report:
         """Does what training is left, blends the members, and writes the report and the SavedModel."""
-        self._train_to_end()
-        blend, out_of_fold = self._fit_blend()
+        list(self.train())
+        blend, out_of_fold = self.blend_members()
         predictor = Trainer(blend, sgd(0.0), strategy=self.trainer.devices.strategy)  # It only evaluates.
         labels = self._data.table.train.labels
         report = self._data.report("the ensemble", predictor, self._decision, (labels, out_of_fold))
@@ -169,12 +147,12 @@ class EnsembleJob(Job[EnsembleRecipe]):
         self._write_results(report, predictor, self._data.serving_inputs(), _metrics(labels, out_of_fold))
         return report
 
-    def _fit_blend(self) -> tuple[Blend, np.ndarray]:
+    def blend_members(self) -> tuple[Blend, np.ndarray]:
         """Restores the best weights and fits the blend. Returns it, and its out-of-fold probabilities."""
         self.stopping.restore_best_weights()
         table, fold_count = self._data.table, self._is_held_out.shape[1]
         logits = np.zeros((len(BASE_MODELS), len(table.train.labels), len(table.classes)), np.float32)
-        for member, outputs in enumerate(self.trainer.own_outputs(self.rows["validation"])):
+        for member, outputs in enumerate(self.trainer.own_outputs(self._validation)):
             model, fold = divmod(member, fold_count)
             # Of two classes a member has one logit, which is the second class's.
             logits[model, self._is_held_out[:, fold], -outputs.shape[1] :] = outputs

@@ -93,8 +93,7 @@ def load_table(
       InputError: If a file is malformed or ambiguous, or an argument does not fit it.
     """
     _check_split(data, test_data, train_rows, test_share)
-    require_whole("split_seed", split_seed, least=0)
-    require_range("split_seed", split_seed, below=2**31)
+    require_whole("split_seed", split_seed, least=0, below=2**31)
     if is_bundled := isinstance(data, str) and data == BUNDLED:
         data, label = _breast_cancer(), label or BUNDLED_LABEL
     named = {"features": as_names(features), "drop": as_names(drop), "categories": as_names(categories)}

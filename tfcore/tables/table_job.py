@@ -2,6 +2,8 @@
 
 from typing import Unpack
 
+import numpy as np
+
 from ..errors import InputError
 from ..jobs.export import predict_proba
 from ..jobs.job import Job, Options
@@ -61,7 +63,7 @@ class TableJob(Job[TableRecipe]):
 
     def finish(self) -> Report:
         """Does what training is left, restores the best weights, and writes the report and the SavedModel."""
-        self._train_to_end()
+        list(self.train())
         best_step, metrics = None, None
         if self.stopping:
             self.stopping.restore_best_weights()
@@ -70,7 +72,7 @@ class TableJob(Job[TableRecipe]):
             metrics.pop("auc_curves", None)
 
         held_out = self._validation.arrays if self._validation else None
-        validation = (held_out.labels, predict_proba(self.trainer, held_out.inputs)) if held_out else None
+        validation = (np.asarray(held_out.labels), predict_proba(self.trainer, held_out.inputs)) if held_out else None
         report = self._data.report("the net", self.trainer, self._decision, validation)
         report.best_step, report.notes = best_step, [self.recipe.describe(self.trainer, best_step), *report.notes]
         self._write_results(report, self.trainer, self._data.serving_inputs(), metrics)

@@ -11,6 +11,9 @@ from ..layers import MLP
 from ..quality.decision import Decision
 from ..typing import JsonObject
 
+# A constant rate, on every training row and with no early stopping.
+_PLAIN_SGD: JsonObject = {"optimizer": "sgd", "schedule": "constant", "validation_share": 0.0, "patience": 0}
+
 
 def bankloan_net(shape: tuple[int, ...], classes: int, hidden: tuple[int, ...], activation: str) -> MLP:
     """Returns the net of the `bankloan` preset: truncated normal weights with a deviation of `2 / sqrt(inputs)`."""
@@ -44,14 +47,13 @@ class TableRecipe(Recipe):
     @classmethod
     def bankloan(cls) -> Self:
         """Returns the preset for John Boyer's loan-default net."""
-        recipe = cls(model=bankloan_net, hidden=(8,), learning_rate=0.01, batch_size=50, epochs=3000, scaling="none")
-        return recipe._with_plain_sgd()
+        return cls(bankloan_net, (8,), learning_rate=0.01, batch_size=50, epochs=3000, scaling="none", **_PLAIN_SGD)
 
     @classmethod
     def creditset(cls) -> Self:
         """Returns the preset for the largest net of Mark Lambert's credit study."""
         recipe = cls(hidden=(64, 64), activation="tanh", learning_rate=0.1, batch_size=32, steps=20_000)
-        return dataclasses.replace(recipe, scaling="standard")._with_plain_sgd()
+        return dataclasses.replace(recipe, scaling="standard", **_PLAIN_SGD)
 
     def settings(self) -> JsonObject:
         table_fields = {name: getattr(self, name) for name in ("scaling", "validation_share", "patience")}
@@ -64,9 +66,3 @@ class TableRecipe(Recipe):
         decision.check(classes, probabilities=True)
         if decision.needs_validation(probabilities=True) and not self.validation_share:
             raise InputError("--min_recall is set on validation rows, and there are none; add --validation_share=0.2.")
-
-    def _with_plain_sgd(self) -> Self:
-        """Returns a copy that uses SGD at a constant rate, on every training row and with no early stopping."""
-        return dataclasses.replace(
-            self, optimizer="sgd", schedule="constant", weight_decay=0.0, validation_share=0.0, patience=0
-        )

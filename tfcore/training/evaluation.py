@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,10 +15,9 @@ from ..distribute.sharding import map_over_replicas
 from ..errors import InputError, require_whole
 from ..graphs.analysis import has_side_effects, largest_tensor, nodes
 from ..graphs.tracing import specs_of
-from ..metrics.metric import Examples
-from ..metrics.metric_state import add_on_device, add_on_host
+from ..metrics.metric import Examples, add_on_device, add_on_host
 from ..modules.variables import named_variables, restoring_state
-from ..typing import Arrays, MetricState, MetricValues, Predictions, Tensors
+from ..typing import Arrays, MetricState, MetricValues, Tensors
 from .objective import Objective, reporting_bad_rows
 
 _DEFAULT_BATCH_SIZE, _MAX_INPUTS_PER_BATCH = 512, 2**19
@@ -33,6 +32,8 @@ _MAX_VALUES_AT_ONCE = 2**28
 MIXES_ROWS = "Outside training, a row's output, loss or metric depends on the other rows of its batch"
 _BATCH_FIX = "use stored statistics when `training` is False, or pass batch_size"
 
+# A model's outputs as NumPy arrays, in the structure that it returns, which only its author knows.
+type Predictions = Any
 type ScoreFunction = Compiled[tuple[Tensors, MetricState]]
 
 

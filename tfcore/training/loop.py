@@ -14,8 +14,7 @@ from ..data.chunks import Chunk
 from ..distribute.devices import Devices
 from ..graphs.tracing import specs_of, trace
 from ..typing import ConcreteFunction, MetricState, Tensors
-from .sharded_step import ShardedStep
-from .state_merging import MergeRule
+from .sharded_step import MergeRule, ShardedStep
 from .step import Clock, Step, StepResult, StepStats
 
 # Reports come at round steps, where a burst of another length would be cut short. Steps so large that fewer than ten
@@ -108,19 +107,16 @@ class Loop:
             if burst_length == 1:
                 end, result, unscored = run_step(tf.constant(0, tf.int64), result, unscored)
             else:
-                end, result, unscored = _repeat(
-                    run_step, begin, tf.minimum(stop - first, burst_length), result, unscored
-                )
+                limit = tf.minimum(stop - first, burst_length)
+                end, result, unscored = _repeat(run_step, begin, limit, result, unscored)
             for outputs in unscored:
                 is_taken = (begin <= positions) & (positions < end)
                 metric_state = self.step.add_deferred_metrics(batches, outputs, is_taken, result.metric_state)
                 result = result._replace(metric_state=metric_state)
             return first + end, result
 
-        counter, no_stats = self.step.state.counter, StepStats(*[tf.constant(0.0)] * 3)
-        done, (metric_state, stats) = _repeat(
-            run_burst, counter.read_value(), stop, StepResult(metrics_before, no_stats)
-        )
+        counter, start = self.step.state.counter, StepResult(metrics_before, StepStats(*[tf.constant(0.0)] * 3))
+        done, (metric_state, stats) = _repeat(run_burst, counter.read_value(), stop, start)
         counter.assign(done)
         if isinstance(step, ShardedStep):
             metric_state = step.with_other_workers_counts(metrics_before, metric_state)

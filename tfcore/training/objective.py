@@ -1,25 +1,28 @@
 """The forward pass: a model's outputs, its loss and its metrics on one batch, for training and evaluation alike."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from ..data.rows import Batch, Rows
-from ..errors import InputError, first_line
+from ..errors import InputError, as_input_error
 from ..losses import Loss
 from ..metrics.auc import auc
 from ..metrics.classification import accuracy
-from ..metrics.metric import Examples, Metric, mean, one_per_row, ratio
-from ..metrics.metric_state import count, zeros_like
+from ..metrics.metric import Examples, Metric, mean, one_per_row, ratio, zeros_like
 from ..modules.arguments import model_options, option_values, options_taken
-from ..modules.trainable import Trainable, refuse_keras_losses, trainable_variables
-from ..modules.variables import restoring_state
-from ..typing import EncodeFunction, MetricState, MetricValues, PerExampleFunction, Tensors
+from ..modules.variables import Trainable, refuse_keras_losses, restoring_state, trainable_variables
+from ..typing import MetricState, MetricValues, PerExampleFunction, Tensors
 
 _RESERVED_NAMES = ("loss", "rows", "step", "learning_rate", "gradient_norm", "steps_per_second")
 DRY_RUN_ROWS = 3
+
+# From a batch of stored inputs to the model's inputs. It may also take `training` and `seed`.
+type EncodeFunction = Callable[..., Tensors]
+# Labels, outputs and `masked_weights`.
+type ScoredRows = tuple[Tensors, Tensors, tf.Tensor]
 
 
 class DryRun(NamedTuple):
@@ -84,7 +87,7 @@ class Objective:
 
     def total_loss(self, batch: Batch, outputs: Tensors, mask: tf.Tensor | None, training: bool) -> tf.Tensor:
         """Returns `sum(weights * losses)`."""
-        return tf.reduce_sum(self.weighted_losses(batch, outputs, mask, training))
+        return tf.reduce_sum(self._by_sub_batch(self.weighted_losses(batch, outputs, mask, training)), axis=-1)
 
     def weighted_losses(self, batch: Batch, outputs: Tensors, mask: tf.Tensor | None, training: bool) -> tf.Tensor:
         """Returns `weights * losses`, float32 `[rows]`."""
@@ -129,15 +132,19 @@ class Objective:
     ) -> MetricState:
         """Returns this batch's sums for the loss, the row count, and each metric that is not `skipped`."""
         with tf.name_scope("metrics"):
-            weights = self.masked_weights(batch, mask)
-            sums = self._metric_sums(self.safe_labels(batch), outputs, weights, batch.is_weighted, skipped)
-            return {"loss": (total_loss, tf.reduce_sum(weights)), "rows": count(weights > 0), **sums}
+            rows = self._by_sub_batch((self.safe_labels(batch), outputs, self.masked_weights(batch, mask)))
+            state = {"loss": (total_loss, tf.reduce_sum(rows[2], -1)), "rows": tf.math.count_nonzero(rows[2], -1)}
+            metrics = {name: metric for name, metric in self.metrics.items() if name not in skipped}
+            return state | (self._metric_sums(metrics, batch.is_weighted, rows) if metrics else {})
 
-    def _metric_sums(
-        self, labels: Tensors, outputs: Tensors, weights: tf.Tensor, is_weighted: bool, skipped: Collection[str]
-    ) -> MetricState:
+    def _by_sub_batch[Structure](self, tensors: Structure) -> Structure:
+        """Gives the tensors an axis for the sub-batches. One needs none."""
+        return tensors
+
+    def _metric_sums(self, metrics: Mapping[str, Metric], is_weighted: bool, rows: ScoredRows) -> MetricState:
+        labels, outputs, weights = rows
         arguments = labels, outputs, weights > 0, weights if is_weighted else None
-        return {name: metric.batch_sums(*arguments) for name, metric in self.metrics.items() if name not in skipped}
+        return {name: metric.batch_sums(*arguments) for name, metric in metrics.items()}
 
     def metric_values(self, totals: MetricState, examples: list[Examples] | None = None) -> MetricValues:
         """Computes the metrics from their totals; or exactly, if they can use the `examples` of each sub-batch."""
@@ -195,13 +202,10 @@ class Objective:
                 check(rows.safe_labels, outputs)
 
 
-@contextlib.contextmanager
-def reporting_bad_rows() -> Iterator[None]:
+def reporting_bad_rows() -> contextlib.AbstractContextManager[None]:
     """Turns an op's refusal of its inputs, such as an index out of range, into an `InputError`."""
-    try:
-        yield
-    except tf.errors.InvalidArgumentError as error:
-        raise InputError(f"The model or its loss cannot take these rows: {first_line(error)}.") from error
+    problem = "The model or its loss cannot take these rows"
+    return as_input_error(problem, "check their shapes and ids", tf.errors.InvalidArgumentError)
 
 
 def _check_outputs(outputs: Tensors, rows: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow as tf
 
-from ..metrics.metric_state import add_on_host
+from ..metrics.metric import add_on_host
 from ..typing import MetricState, NamedArrays
 from ..utils.nests import flatten_with_paths
 

@@ -1,5 +1,6 @@
 """The training step on a batch that is split: into a shard for each replica, and each shard into microbatches."""
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable
@@ -16,14 +17,61 @@ from ..distribute.sharding import Shard, split_evenly, take_from_each
 from ..errors import InputError
 from ..graphs.analysis import nodes
 from ..graphs.tracing import specs_of, trace
-from ..metrics.metric_state import add_on_device
+from ..metrics.metric import add_on_device
 from ..typing import MetricState, Tensors
-from .state_merging import MergeRule, addend, merged
 from .step import Clock, Gradients, Step, StepResult, StepStats
 
 # Sets the seeds of a step's microbatches far apart, in the 32 bits that XLA keeps.
 _SEED_STRIDE, _SEEDS = 0x4F1BBCDD, 2**31
 _OWN_ALL_REDUCE = "The model merges values across replicas, which only the Trainer may do; drop that call."
+
+
+class MergeRule(enum.Enum):
+    """How a variable's new value follows from what each shard assigned to it."""
+
+    MEAN = "the shards' values, weighted by their rows"
+    FIRST = "the first shard's value"
+    SUM = "the old value plus every shard's change"
+    MAX = "the greatest of the shards' values"
+    MIN = "the least of them"
+    WRITTEN = "for each element, the mean over the shards that wrote to it"
+
+
+def addend(
+    rule: MergeRule, old: tf.Tensor, new: tf.Tensor, shard: tf.Tensor, shards: int, fraction: tf.Tensor
+) -> tf.Tensor:
+    """Returns one shard's part of a sum over all shards, from which `merged` makes the new value.
+
+    It is `[2, ...]`: values, and whether they changed. Unchanged ones are kept, or a mean's rounding would move them.
+    """
+    value, is_changed, counts = new, tf.not_equal(new, old), fraction > 0
+    if rule is MergeRule.SUM:
+        value = new - old
+    elif rule is MergeRule.MEAN:
+        value = new * tf.cast(fraction, new.dtype)
+    elif rule is MergeRule.WRITTEN:
+        counts &= is_changed
+    elif rule is MergeRule.FIRST:
+        counts = tf.equal(shard, 0)
+    else:
+        is_changed = tf.ones_like(is_changed)
+    pair = tf.where(counts, tf.stack([value, tf.cast(is_changed, new.dtype)]), 0)
+    if rule not in (MergeRule.MAX, MergeRule.MIN):
+        return pair
+    # Replicas can only add, so each shard's values get a place of their own.
+    places = np.arange(shards).reshape(shards, *[1] * new.shape.rank)
+    return tf.where(tf.equal(places, shard), pair[:, None], 0)
+
+
+def merged(rule: MergeRule, old: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
+    """Returns the new value, from the `total` of the shards' addends."""
+    values, changes = tf.unstack(total)
+    if rule in (MergeRule.MAX, MergeRule.MIN):
+        reduce = tf.reduce_max if rule is MergeRule.MAX else tf.reduce_min
+        return reduce(tf.where(changes > 0, values, values[0]), axis=0)
+    if rule is MergeRule.WRITTEN:
+        values = (tf.divide if values.dtype.is_floating else tf.math.floordiv)(values, tf.maximum(changes, 1))
+    return tf.where(changes > 0, old + values if rule is MergeRule.SUM else values, old)
 
 
 class Contribution(NamedTuple):
@@ -134,10 +182,8 @@ class ShardedStep:
         full_mask = tf.tile(mask, [self._sub_batches])
         gradients, total_loss, outputs = self._step.gradients(rows, seed, batch_size, full_mask)
         sums = self._step.objective.metric_state(rows, outputs, total_loss, full_mask)
-        fraction, count = (
-            tf.reduce_sum(tf.cast(mask, tf.float32)) / batch_size,
-            self._devices.replicas * self._microbatches,
-        )
+        fraction = tf.reduce_sum(tf.cast(mask, tf.float32)) / batch_size
+        count = self._devices.replicas * self._microbatches
         changes = {}
         for name, variable in self._assigned.items():
             old, new = self._summable(before[name]), self._summable(variable.read_value())

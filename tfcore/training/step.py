@@ -1,23 +1,25 @@
 """One training step: gradients, metrics and the update. Every back end, device and kind of data runs this code."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import tensorflow as tf
 
 from ..data.rows import Batch
 from ..errors import InputError
-from ..graphs.precision import in_bfloat16
-from ..metrics.metric_state import add_on_device
+from ..graphs.precision import Precision, in_bfloat16
+from ..metrics.metric import add_on_device
 from ..modules.variables import replica_copies
 from ..optimizers import Optimizer, global_norm
-from ..typing import MetricState, Precision, Reduction, Tensors
+from ..typing import MetricState, Tensors
 from .objective import Objective
 from .state import TrainState
 
 # By the variables' names in a checkpoint.
 type Gradients = dict[str, tf.Tensor]
+type Reduction = Literal["mean", "sum"]
 
 
 class StepConfig(NamedTuple):
@@ -52,6 +54,7 @@ class StepResult(NamedTuple):
     stats: StepStats
 
 
+@dataclasses.dataclass(eq=False)
 class Step:
     """Trains on one batch.
 
@@ -60,11 +63,13 @@ class Step:
       variables: all that the step may change, by their names in a checkpoint.
     """
 
-    def __init__(
-        self, objective: Objective, config: StepConfig, state: TrainState, initial_metrics: MetricState
-    ) -> None:
-        self.objective, self.config, self.state, self.initial_metrics = objective, config, state, initial_metrics
-        self.variables = state.variables()
+    objective: Objective
+    config: StepConfig
+    state: TrainState
+    initial_metrics: MetricState
+
+    def __post_init__(self) -> None:
+        objective, self.variables = self.objective, self.state.variables()
         self._trainable = {f"model/{name}": each for name, each in objective.trainable_variables().items()}
         if not self._trainable:
             raise InputError("The model has no trainable variables; keep each tf.Variable in an attribute of it.")
@@ -149,9 +154,8 @@ class Step:
         mask = tf.broadcast_to(is_taken[:, None], outputs.shape[:2])
         batch, outputs, mask = tf.nest.map_structure(self.objective.join_batches, (batches, outputs, mask))
         others = [name for name in metric_state if name not in self._built_in_metrics]
-        added = self.objective.metric_state(
-            batch, outputs, tf.nest.flatten(metric_state["loss"])[0], mask, skipped=others
-        )
+        total_loss, _ = tf.nest.flatten(metric_state["loss"])  # Only for its shape.
+        added = self.objective.metric_state(batch, outputs, total_loss, mask, skipped=others)
         return add_on_device(metric_state, {name: added[name] for name in self._built_in_metrics})
 
     def checked_variables(self) -> dict[str, tf.Variable]:

@@ -13,46 +13,36 @@ import numpy as np
 import tensorflow as tf
 import tqdm
 
+from ..backends.backend import Mode
 from ..backends.choice import BackendChoice
-from ..data.array_source import ArraySource
+from ..data.array_source import ArraySource, BatchSampler
 from ..data.chunks import BatchSource, Chunk
 from ..data.dataset_reader import DatasetLike, DatasetReader, is_dataset, reporting_batch
 from ..data.dataset_source import DatasetSource, dataset_position
 from ..data.rows import ArraysLike, LabelledArrays, Rows
-from ..data.sampler import BatchSampler, Sampler
+from ..data.sampler import Sampler
 from ..data.steps import default_interval, next_multiple
 from ..distribute.devices import Devices
-from ..errors import Diverged, InputError, require_choice, require_range, require_whole
+from ..errors import Diverged, InputError, require_choice, require_whole
 from ..graphs.fingerprint import moments
+from ..graphs.precision import Precision
 from ..losses import Loss, cross_entropy
 from ..metrics.metric import Metric
 from ..metrics.scores import Scores
 from ..modules.variables import ModelSource, build_model, named_variables
 from ..optimizers import Optimizer
 from ..tf_internals import local_variables
-from ..typing import (
-    EncodeFunction,
-    JsonObject,
-    MetricState,
-    MetricValues,
-    Mode,
-    NamedArrays,
-    PerExampleFunction,
-    Precision,
-    Predictions,
-    Reduction,
-    Tensors,
-)
+from ..typing import JsonObject, MetricState, MetricValues, NamedArrays, PerExampleFunction, Tensors
 from .checkpointer import Checkpointer
 from .checks.checker import CodeChecker
 from .checks.divergence import explain_divergence
 from .checks.user_graph import PROBE_ROWS
-from .evaluation import Evaluator
+from .evaluation import Evaluator, Predictions
 from .loop import LastStep, Loop
-from .objective import Objective, reporting_bad_rows
+from .objective import EncodeFunction, Objective, reporting_bad_rows
 from .progress import Progress
 from .state import TrainState
-from .step import Step, StepConfig
+from .step import Reduction, Step, StepConfig
 
 type Data = LabelledArrays | Rows | DatasetLike
 
@@ -115,8 +105,7 @@ class Trainer:
     ) -> None:
         require_choice("reduction", reduction, ("mean", "sum"))
         require_choice("precision", precision, ("float32", "bfloat16"))
-        accumulate, seed = require_whole("accumulate", accumulate), require_whole("seed", seed, least=0)
-        require_range("seed", seed, below=2**31)
+        accumulate, seed = require_whole("accumulate", accumulate), require_whole("seed", seed, 0, below=2**31)
         _require_optimizer(optimizer)
         self._model_source, self.seed = model, seed
         self._config = StepConfig(optimizer, reduction, precision, accumulate)
@@ -196,9 +185,8 @@ class Trainer:
             warning.detach()
         source, steps, intervals, checkpointer = plan
         progress, checked_chunk, has_yielded = self._progress, None, True
-        with tqdm.tqdm(
-            total=steps, initial=self.step, unit="step", leave=False, disable=not progress_bar or None
-        ) as bar:
+        hidden = None if progress_bar else True  # None hides it unless stderr is a terminal.
+        with tqdm.tqdm(total=steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
             while (step := self._step_to_continue_from(plan)) < steps:
                 # The caller's loop body may have changed a Python value that the model reads.
                 if has_yielded and not self._is_current(loop):
@@ -350,7 +338,7 @@ class Trainer:
         return Step(self._objective, config, self._state, initial_metrics)
 
     def _sampler(self, rows: Rows, batch_size: int) -> BatchSampler:
-        return Sampler(len(rows), batch_size, self.seed)
+        return Sampler(len(rows), batch_size, self.seed).batches
 
     def _batch_source(self, data: Data, batch_size: int | None) -> BatchSource:
         sub_batches = self._objective.sub_batches

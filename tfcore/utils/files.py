@@ -17,6 +17,8 @@ from ..errors import InputError, quoted
 from ..typing import PathLike
 
 PARTIAL, SUMMARY = ".partial", "summary.json"
+# What reading a JSON file and its keys raises if the file is missing or damaged.
+JSON_ERRORS = OSError, ValueError, KeyError, TypeError
 
 
 def local_path(name: PathLike) -> Path:

@@ -14,7 +14,6 @@ from . import training, user_model
 
 if TYPE_CHECKING:
     from tfcore.distribute.devices import Devices
-    from tfcore.images.image_recipe import ImageRecipe
 
 _SCREENCAST_INTERVALS = {"log_every": 10, "eval_every": 10}
 
@@ -29,7 +28,7 @@ def run(values: flags.FlagValues) -> None:
         training.run_job("images", tfcore.ImageJob(images, values.run_dir, recipe, **options), values, {"data": data})
 
 
-def load(values: flags.FlagValues) -> tuple[Images, "ImageRecipe", "Devices"]:
+def load(values: flags.FlagValues) -> tuple[Images, "tfcore.ImageRecipe", "Devices"]:
     """Returns the images, the recipe and the devices that the flags ask for."""
     # Arrays come first, so that a fault in them is reported without waiting for TensorFlow to load.
     images = None if shard_files(_source(values)) else tfcore.load_images(_source(values))

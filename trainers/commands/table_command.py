@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from tfcore.jobs.job import Job
-    from tfcore.tables.table_recipe import TableRecipe
 
 _SPLIT_FLAGS = ("test_share", "test_data", "train_rows")
 
@@ -49,7 +48,7 @@ def load(values: flags.FlagValues) -> tuple[Table, Decision, FlagDict, "tf.distr
     return table, decision, arguments | paths | {"relabel": values.relabel} | rule, strategy
 
 
-def net_recipe(values: flags.FlagValues) -> "TableRecipe":
+def net_recipe(values: flags.FlagValues) -> "tfcore.TableRecipe":
     """Returns the recipe of one net: the preset's or the default one, with the flags applied."""
     start = getattr(tfcore.TableRecipe, values.preset)() if values.preset else tfcore.TableRecipe()
     return training.recipe_from(values, start)

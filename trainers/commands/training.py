@@ -22,13 +22,12 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from tfcore.jobs.job import Job
-    from tfcore.jobs.recipe import Recipe
-    from tfcore.tables.ensemble import EnsembleRecipe
+    from tfcore.jobs.recipe import BaseRecipe
 
 FLAGFILE = "flags.txt"
 
 
-def recipe_from[R: Recipe | EnsembleRecipe](values: flags.FlagValues, start: R) -> R:
+def recipe_from[R: BaseRecipe](values: flags.FlagValues, start: R) -> R:
     """Returns the recipe `start` with each field that a flag sets replaced."""
     chosen = given(values, recipe_flags(values, start))
     if "epochs" in chosen or "steps" in chosen:
@@ -59,10 +58,8 @@ def run_job(command: str, job: "Job", values: flags.FlagValues, data_flags: Flag
             progress = job.train(progress_bar=True)
             write_flags(job, values, data_flags)
             _announce(job)
-            for train, watched in progress:
-                tqdm.tqdm.write(
-                    f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.eval_split}: {watched}"
-                )
+            for train, scores in progress:
+                tqdm.tqdm.write(f"step {train.step:>{len(str(job.steps))}}  train: {train}  {job.eval_split}: {scores}")
                 sys.stdout.flush()
             loading.join()
             report = job.finish()
@@ -95,7 +92,7 @@ def resume_command(command: str, directory: Path, values: flags.FlagValues) -> s
     return f"tfcore {command} --flagfile={path}/{FLAGFILE} --run_dir={path}{devices}"
 
 
-def recipe_flags(values: flags.FlagValues, recipe: "Recipe | EnsembleRecipe") -> list[str]:
+def recipe_flags(values: flags.FlagValues, recipe: "BaseRecipe") -> list[str]:
     """Returns the names of the recipe's fields that are also flags of this command, apart from `model`."""
     return [field.name for field in dataclasses.fields(recipe) if field.name in values and field.name != "model"]
 

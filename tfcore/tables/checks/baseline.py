@@ -26,8 +26,7 @@ def logistic_scores(train: Part, test: Part, kinds: dict[str, str]) -> tuple[np.
         train = train.split(max_rows / len(train.labels))[1]
     # Both reach the same fit. Newton's few steps cost the square of the width.
     solver = "newton-cholesky" if encoding.width * (train.labels.max() + 1) <= _MAX_NEWTON_WEIGHTS else "lbfgs"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Its advice on solvers is not for tfcore's users.
+    with warnings.catch_warnings(action="ignore"):  # Its advice on solvers is not for tfcore's users.
         model = LogisticRegression(solver=solver, max_iter=1000)
         model.fit(_features(encoding, encoding.rows_of(train.cells)), train.labels)
     rows = encoding.rows_of(test.cells)

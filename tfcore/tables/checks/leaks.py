@@ -4,7 +4,7 @@ import numpy as np
 
 from ...errors import quoted
 from ...quality.ranking import class_rankings, mean_auc
-from ...quality.verdict import format_metric
+from ...quality.verdict import rounded
 from ..columns.column_types import NUMBER
 from ..split import Part
 
@@ -29,7 +29,7 @@ def leak_warnings(train: Part, kinds: dict[str, str], classes: int) -> list[str]
             auc = max(auc, 0.5 + abs(class_rankings(sample.labels, values)[0].auc - 0.5))
         fix = "If it is not known when a row is scored, every figure is too good: train a new run with --drop."
         if auc >= _MIN_LEAK_AUC:
-            warnings.append(f"The column {quoted(name)} alone gives the label away (AUC {format_metric(auc)}). {fix}")
+            warnings.append(f"The column {quoted(name)} alone gives the label away (AUC {rounded(auc)}). {fix}")
         elif classes == 2 and (covered := _one_sided(groups, sample.labels, int(share < 0.5))):
             side = f"for {covered:.0%} of one class: the other nearly always has the same value"
             warnings.append(f"The column {quoted(name)} alone gives the label away {side}. {fix}")

@@ -130,8 +130,8 @@ def _count_matches(row: list[str], wanted_keys: set[str]) -> int:
 
 
 def _header_row(rows: list[list[str]], wanted_keys: set[str]) -> int | None:
-    # A number is taken for a name only in the first row, where pandas puts its default ones.
     """Returns the index of the header, or None if the file has none."""
+    # A number is taken for a name only in the first row, where pandas puts its default ones.
     words = {key for key in wanted_keys if not _NUMBER.fullmatch(key)}
     top = rows[:MAX_TITLE_ROWS]
     ranks = [(_count_matches(row, words if at else wanted_keys), len(row) > 1) for at, row in enumerate(top)]

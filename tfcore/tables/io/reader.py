@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import InputError, first_line
+from ...errors import InputError, as_input_error
 from ...typing import PathLike
 from ...utils.files import local_path
 from ...utils.limits import require_memory
@@ -107,11 +107,9 @@ class Reader:
             raise InputError(f"Cannot read {self.source}{delimited.cause_and_fix(error)}.") from error
 
     def _memory_tables(self) -> Iterator[pa.Table]:
-        try:
+        fix = "pass a path, a data frame or a dict of lists of one length"
+        with as_input_error("The data is no table", fix, TypeError, ValueError):
             table = pa.table(self._data)
-        except (TypeError, ValueError) as error:
-            allowed = "a path, a data frame or a dict of lists of one length"
-            raise InputError(f"The data must be {allowed} ({first_line(error)}).") from None
         require_few_columns(self.source, table.num_columns)
         yield table.rename_columns(unique_names(table.column_names))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import chardet
 
-from ...errors import InputError
+from ...errors import InputError, as_input_error
 from ...utils.limits import require_sane_packing
 
 HEAD_BYTES = 2**20
@@ -38,7 +38,7 @@ def as_utf8(path: Path, copy: Path, source: str, encoding: str | None) -> tuple[
     encoding = encoding or _detect_encoding(path)
     if encoding is None:
         raise InputError(f"{source} is not text, a workbook or Parquet; save the table as UTF-8 CSV.")
-    try:
+    with as_input_error(f"{source} is not text in {encoding}", f"{ENCODING_FIX}", UnicodeError, with_cause=False):
         with path.open(encoding=encoding, newline="") as file:
             head = file.read(HEAD_BYTES)
             head = head[: max(head.rfind("\n"), head.rfind("\r"))] if file.read(1) else head
@@ -48,8 +48,6 @@ def as_utf8(path: Path, copy: Path, source: str, encoding: str | None) -> tuple[
             return path, head.removeprefix("\ufeff")
         with path.open(encoding=encoding) as file, copy.open("w", encoding="utf-8", newline="") as plain:
             shutil.copyfileobj(file, plain)
-    except UnicodeError as error:
-        raise InputError(f"{source} is not text in {encoding}; {ENCODING_FIX}.") from error
     return copy, head.removeprefix("\ufeff")
 
 

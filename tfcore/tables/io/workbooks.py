@@ -1,6 +1,5 @@
 """Converts a sheet of an `.xlsx` workbook to CSV, a line for each row, so that it is read like any table."""
 
-import contextlib
 import csv
 import datetime
 import io
@@ -12,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...errors import InputError, first_line, quoted
+from ...errors import InputError, as_input_error, quoted
 from ...utils.limits import require_memory, require_sane_packing, unpacked_size
 from .layout import MAX_TITLE_ROWS, name_key, require_few_columns
 
@@ -28,7 +27,10 @@ def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], deci
     """Writes the first sheet with the most `wanted` names to `copy`. Returns a note if there are other sheets."""
     import openpyxl  # Slow to import.
 
-    with _as_input_error(source), path.open("rb") as file:
+    # openpyxl passes on whatever its parsers raise, and its warnings are about styles.
+    fix = "save the table as .xlsx or CSV"
+    unreadable = as_input_error(f"{source} is not a workbook that can be read", fix, Exception)
+    with unreadable, warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         size = unpacked_size(zipfile.ZipFile(file))
         require_sane_packing(source, path.stat().st_size, size)
         require_memory(source, size, "save the table as CSV")
@@ -41,27 +43,13 @@ def write_sheet(path: Path, copy: Path, source: str, wanted: Sequence[str], deci
             return max((len(keys.intersection(map(name_key, row))) for row in top), default=0), any(top)
 
         sheet = max(sheets, key=score)
-        _require_formula_results(
-            openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title], sheet, source
-        )
+        formulas = openpyxl.load_workbook(file, read_only=True, keep_links=False)[sheet.title]
+        _require_formula_results(formulas, sheet, source)
         lines = [(_as_line(row), len(row)) for row in _rows(sheet, source, decimal)]
     width = max((count for _, count in lines), default=0)
     with copy.open("w", encoding="utf-8") as text:
         text.writelines(f"{line}{',' * (width - count) * bool(count)}\n" for line, count in lines)
     return [f"Read the sheet {quoted(sheet.title)} of {source}."] * (len(sheets) > 1)
-
-
-@contextlib.contextmanager
-def _as_input_error(source: str) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They are about styles.
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # openpyxl passes on whatever its parsers raise.
-        fix = "save the table as .xlsx or CSV"
-        raise InputError(f"{source} is not a workbook that can be read ({first_line(error)}); {fix}.") from error
 
 
 def _require_formula_results(formulas: "Worksheet", results: "Worksheet", source: str) -> None:

@@ -13,11 +13,10 @@ from ...modules.snapshot import Snapshot
 from ...modules.variables import named_variables, seeded
 from ...schedules import Schedule
 from ..objective import Objective
+from ..sharded_step import MergeRule
 from ..state import TrainState
-from ..state_merging import MergeRule
-from .independence import mixes_rows
 from .merge_rules import merge_rule
-from .row_checks import RowChecks
+from .row_checks import RowChecks, mixes_rows
 from .user_graph import PROBE_ROWS, UserGraph, run_user_code
 
 

@@ -29,9 +29,8 @@ def _cause_before_training(
 ) -> str | None:
     """Returns the cause and its fix, if the last batches fail with the `initial` weights too."""
     variables = named_variables(objective.model)
-    if {name: each.shape for name, each in variables.items()} != {
-        name: np.shape(each) for name, each in initial.items()
-    }:
+    shapes = {name: np.shape(value) for name, value in initial.items()}
+    if shapes != {name: variable.shape for name, variable in variables.items()}:
         return None
     for name, value in initial.items():
         if variables[name].trainable and not np.isfinite(value).all():
@@ -54,10 +53,8 @@ def _cause_before_training(
 
 def _non_finite_stages(objective: Objective, batch: Batch, step: int) -> Iterator[tuple[int | None, str]]:
     """Yields what is not finite, earliest first: its row in the batch, and a message with `{}` for that row's name."""
-    seed, trained = (
-        objective.seed_of(step),
-        {name: each.variable for name, each in objective.trainable_variables().items()},
-    )
+    seed = objective.seed_of(step)
+    trained = {name: each.variable for name, each in objective.trainable_variables().items()}
     with tf.GradientTape() as tape:
         outputs = objective.call_model(batch.inputs, True, seed)
         losses = objective.weighted_losses(batch, outputs, None, training=True)

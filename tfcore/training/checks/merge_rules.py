@@ -10,28 +10,15 @@ import tensorflow as tf
 from ...errors import InputError
 from ...graphs.analysis import ancestors, assignments, called_graphs, descendants, skip_identities
 from ...modules.variables import replica_copies
-from ..state_merging import MergeRule
+from ..sharded_step import MergeRule
 from .user_graph import UserGraph
 
 _BY_OP = {"Maximum": MergeRule.MAX, "LogicalOr": MergeRule.MAX, "Minimum": MergeRule.MIN, "LogicalAnd": MergeRule.MIN}
-_BY_SCATTER = {
-    "Max": MergeRule.MAX,
-    "Min": MergeRule.MIN,
-    "Update": MergeRule.WRITTEN,
-    "Add": MergeRule.SUM,
-    "Sub": MergeRule.SUM,
-}
+_BY_SCATTER = {"Max": MergeRule.MAX, "Min": MergeRule.MIN, "Update": MergeRule.WRITTEN}
+_BY_SCATTER |= {"Add": MergeRule.SUM, "Sub": MergeRule.SUM}
 # Ops that remove the axis of rows: those whose result grows with their number, and those whose result does not.
-_TOTALS = (
-    "Sum",
-    "UnsortedSegmentSum",
-    "Bincount",
-    "DenseBincount",
-    "HistogramFixedWidth",
-    "ScatterNd",
-    "MatMul",
-    "L2Loss",
-)
+_BINNING = ("UnsortedSegmentSum", "Bincount", "DenseBincount", "HistogramFixedWidth", "ScatterNd")
+_TOTALS = ("Sum", "MatMul", "L2Loss", *_BINNING)
 _COUNTS = ("Shape", "Size")
 _STATISTICS = ("Mean", "Max", "Min", "All", "Any", "FusedBatchNormV3", "StridedSlice")
 

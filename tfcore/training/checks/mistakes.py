@@ -35,9 +35,8 @@ def refuse_broadcast(graph: tf.Graph, sources: Mapping[str, Tensors], rows: int)
     origins = {tensor.ref(): {name} for name, nest in sources.items() for tensor in tf.nest.flatten(nest)}
     for op in ancestors(graph.get_operations()):
         inputs = [(tensor, origins[tensor.ref()]) for tensor in op.inputs if tensor.ref() in origins]
-        vectors, columns = (
-            [names for tensor, names in inputs if tensor.shape == shape] for shape in ([rows], [rows, 1])
-        )
+        vectors = [names for tensor, names in inputs if tensor.shape == [rows]]
+        columns = [names for tensor, names in inputs if tensor.shape == [rows, 1]]
         for output in op.outputs:
             is_square = output.shape == [rows, rows] and not op.type.startswith(_MATRIX_PRODUCTS)
             if is_square and vectors and columns and not vectors[0] & columns[0]:

@@ -1,4 +1,4 @@
-"""Checks of every row before a compiled loop sees it, since XLA clamps an index that is out of range."""
+"""Checks that run the user's graph on real rows: for indices out of range, and for rows that affect each other."""
 
 import math
 from collections.abc import Callable
@@ -13,15 +13,18 @@ from ...losses import wrapped_losses
 from ...modules.variables import restoring_state
 from ...typing import ConcreteFunction
 from ..objective import reporting_bad_rows
-from .user_graph import PROBE_ROWS, UserGraph
+from .user_graph import PROBE_ROWS, UserGraph, UserResults
 
 # Ops whose kernels refuse an index that is out of range. It is their second input, or the first of ScatterNd.
 _INDEXING = ("Gather", "ResourceGather", "SparseSoftmaxCrossEntropy", "UnsortedSegment", "TensorScatter", "ScatterNd")
 _MAX_ROWS, _MAX_VALUES = 8192, 2**23
+_TOLERANCE = 1e-4
 
 
 class RowChecks:
-    """Runs just the ops that index by a row's values, and checks the labels that a wrapped built-in loss is given.
+    """Checks every row before a compiled loop sees it, since XLA clamps an index that is out of range.
+
+    It runs just the ops that index by a row's values, and checks the labels that a wrapped built-in loss is given.
 
     Args:
       small: the user's code, traced for a few rows.
@@ -84,3 +87,28 @@ class RowChecks:
 def _indexes_inside(op: tf.Operation) -> bool:
     inner_ops = (inner for body in called_graphs(op) for inner in body.get_operations())
     return any(inner.type.startswith(_INDEXING) or _indexes_inside(inner) for inner in inner_ops)
+
+
+def mixes_rows(run: Callable[..., UserResults], model: tf.Module, rows: Rows, sub_batches: int) -> bool:
+    """Whether half of a small batch gets other results beside its other half than beside copies of itself."""
+    indices, seed = rows.spaced_indices(PROBE_ROWS), tf.zeros([2], tf.int64)
+
+    def results(chosen: np.ndarray, kept: np.ndarray) -> list[np.ndarray]:
+        mask = np.tile(kept, sub_batches)
+        with reporting_bad_rows(), restoring_state(model):
+            outputs, losses, sums, _ = run(rows.take_safe(np.tile(chosen, sub_batches)), tf.constant(mask), seed)
+        per_row = [np.asarray(part)[mask] for part in tf.nest.flatten((outputs, losses))]
+        return [*per_row, *map(np.asarray, tf.nest.flatten(sums))]
+
+    for kept in (np.arange(PROBE_ROWS) % 2 == 0, np.arange(PROBE_ROWS) % 2 == 1):
+        copies = np.where(kept, indices, np.resize(indices[kept], PROBE_ROWS))
+        if not all(map(_are_close, results(indices, kept), results(copies, kept))):
+            return True
+    return False
+
+
+def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.tobytes() == second.tobytes() or first.dtype.kind != "f":
+        return np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+    scale = abs(first[np.isfinite(first)]).max(initial=0)
+    return np.allclose(first, second, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)

@@ -76,9 +76,8 @@ class UserGraph:
     def _make_digests(self, variables: Mapping[str, tf.Variable]) -> dict[str, str]:
         results, is_custom = self.results, self._objective.loss.name == "custom"
         parts = {"model": results.outputs, "loss": results.losses if is_custom else ()}
-        return fingerprint.digests(
-            self.function, variables, parts | {"update": (results.updates, assignments(self.graph))}
-        )
+        parts["update"] = results.updates, assignments(self.graph)
+        return fingerprint.digests(self.function, variables, parts)
 
     def is_same(self, other: "UserGraph") -> bool:
         """Whether the two are sure to compute the same, gradients included, from the same variables and tensors."""
