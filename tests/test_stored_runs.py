@@ -50,7 +50,7 @@ def test_a_stored_sweep_keeps_its_dates_and_its_yes_and_no_as_text():
     grid, recipe = tfcore.Grid(["tanh"], [2], [1], seeds=1), tfcore.TableRecipe(steps=20, mode="graph")
     for _ in range(2):  # The first time adds the columns to its manifest.
         with tfcore.Sweep(table, "old", grid, recipe) as sweep:
-            assert sweep.remaining == 0
+            assert sweep.left == 0
 
 
 def test_a_stored_run_loads_and_trains_on():

@@ -1,14 +1,14 @@
 """Optimizers: SGD, momentum and Adam.
 
 Each is a rule from a gradient to a direction. The learning rate, weight decay and clipping are common to all, so a new
-optimizer is one function here that returns an `Optimizer`, as `momentum` does.
+optimizer is one function here that returns an `Optimizer`, as `momentum` does. `docs/architecture.md` says how it then
+becomes public, and a choice of the commands.
 """
 
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Self
 
 import tensorflow as tf
 
@@ -27,11 +27,13 @@ class Optimizer:
 
     Attributes:
       name: identifies the rule and its constants. A stored run resumes only with the same name.
-      slots: the names of the state that the rule keeps. Each variable gets zeros of its own shape for each.
+      slots: the names of the state that the rule keeps. Each variable gets zeros of its own shape for each. When
+        `trainer.optimizer` is replaced by one with the same names, it takes over their values.
       direction: from `(gradient, slots, step)` to the direction and the slots' new values. `step` counts from 1.
       learning_rate: a number, or a function of `(step, steps)`.
       weight_decay: decoupled, as in AdamW. It applies to variables with two or more axes, so not to biases.
       clip_norm: first scales all gradients by `min(1, clip_norm / norm)`, where `norm` is their joint L2 norm.
+      first_step: the step at which the slots were last zeroed, from which `direction`'s `step` counts.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Optimizer:
     learning_rate: LearningRate
     weight_decay: float = 0.0
     clip_norm: float | None = None
+    first_step: int = 0
 
     def __post_init__(self) -> None:
         if callable(self.learning_rate):
@@ -55,11 +58,6 @@ class Optimizer:
         """The learning rate as a schedule, even if it was given as a number."""
         rate = self.learning_rate
         return rate if isinstance(rate, Schedule) else Schedule(rate) if callable(rate) else constant(rate)
-
-    def started_at(self, first_step: int) -> Self:
-        """Returns this optimizer for slots that were zeroed at `first_step`, which Adam's bias correction must know."""
-        old = self.direction
-        return dataclasses.replace(self, direction=lambda grad, slots, step: old(grad, slots, step - first_step))
 
     def apply(
         self,
@@ -87,7 +85,7 @@ class Optimizer:
     def advance(self, gradient: tf.Tensor, slots: Sequence[tf.Variable], step: tf.Tensor) -> tf.Tensor:
         """Updates one variable's slots with its gradient, and returns its direction."""
         before = [slot.read_value() for slot in slots]
-        direction, after = self.direction(gradient, before, tf.cast(step + 1, gradient.dtype))
+        direction, after = self.direction(gradient, before, tf.cast(step + (1 - self.first_step), gradient.dtype))
         for slot, value in zip(slots, after, strict=True):
             slot.assign(value, read_value=False)
         return direction

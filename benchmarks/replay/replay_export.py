@@ -39,7 +39,7 @@ def export(folder, name, work, members, trainer):
     with contextlib.closing(trainer.train(rows, batch_size=work.batch_size, steps=0)):
         loop, chunk = witness.loop, witness.source.chunk(0)
     arguments = loop.arguments(chunk, loop.step.initial_metrics, CHECKED_STEPS, CHECKED_STEPS)
-    function = tf.function(loop.function, jit_compile=True, autograph=False)
+    function = tf.function(loop.run_steps, jit_compile=True, autograph=False)
     concrete = function.get_concrete_function(*arguments)
     module = function.experimental_get_compiler_ir(*arguments)(stage="stablehlo")
     # TensorFlow leaves in one op that StableHLO lacks, and JAX rejects. A conversion to the same type is a copy too.

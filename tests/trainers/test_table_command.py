@@ -69,7 +69,7 @@ def test_early_stopping_keeps_the_best_weights_and_survives_interruptions():
         return tfcore.TableJob(table, directory, recipe, eval_every=20, checkpoint_every=30)
 
     with job("calm") as calm:
-        kept = calm.finish().kept_step
+        kept = calm.finish().best_step
     losses = {line["step"]: line["validation"]["loss"] for line in lines("calm")}
     assert (min(losses, key=losses.get), max(losses)) == (kept, kept + 200)
     assert (

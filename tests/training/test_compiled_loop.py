@@ -20,13 +20,13 @@ _SHAPED_BY_VALUES = ("Where", "Unique", "UniqueV2", "DynamicPartition")
 @pytest.fixture
 def loop_of(monkeypatch):
     """Traces without compiling, which would take most of the time and read nothing more."""
-    monkeypatch.setattr(Loop, "__call__", lambda *_: None)
+    monkeypatch.setattr(Loop, "_warm_up", lambda *_: None)
+    seen = []  # Keeps the loops' variables alive.
 
     def traced(trainer, data):
-        seen = []
         trainer.checkpointer = types.SimpleNamespace(before_training=lambda source, steps, loop: seen.append(loop))
         trainer.train(data, batch_size=15, steps=0)
-        return seen[0].compiled.traced
+        return seen[-1].compiled.traced
 
     return traced
 

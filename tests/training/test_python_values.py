@@ -135,6 +135,21 @@ def test_an_assigned_optimizer_takes_effect_and_adam_starts_from_its_first_step(
         trainer.optimizer = tfcore.sgd(0.1)
 
 
+def test_adam_starts_late_on_a_variable_whose_type_cannot_hold_the_step():
+    class Short(tf.Module):
+        def __init__(self):
+            self.w = tf.Variable(tf.ones([], tf.bfloat16))
+
+        def __call__(self, x):
+            return x * tf.cast(self.w, tf.float32)
+
+    trainer, data = sgd_trainer(Short, 0.0, loss=lambda labels, outputs: outputs), ([1.0], [0])
+    train(trainer, data, steps=256)  # In bfloat16, 257 rounds to this.
+    trainer.optimizer = tfcore.adam(0.5)
+    train(trainer, data, steps=257)
+    assert float(trainer.model.w) == pytest.approx(0.5, abs=0.01)
+
+
 @pytest.mark.parametrize("name", ["model", "loss", "seed", "mode", "accumulate", "learning_rate"])
 def test_an_assignment_that_would_do_nothing_is_refused(name):
     with pytest.raises(AttributeError, match=r"new Trainer|trainer\.optimizer"):

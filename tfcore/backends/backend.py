@@ -36,6 +36,8 @@ class Backend(abc.ABC):
 
     # The `mode` that asks for it.
     name: ClassVar[Mode]
+    # Ends the sentence "The loop runs ...".
+    description: ClassVar[str]
     # Whether it runs a traced graph, and not the Python itself.
     traces: ClassVar[bool] = True
     # How much data the loop fetches at a time for several small steps.
@@ -60,7 +62,7 @@ class Backend(abc.ABC):
 class Graph(Backend):
     """Runs the traced graph with TensorFlow's own kernels, as `tf.function` does."""
 
-    name = "graph"
+    name, description = "graph", "as a plain graph"
 
     def compile[Result](self, function: Callable[..., Result], *specs: Nest[tf.TensorSpec]) -> Compiled[Result]:
         traced = trace(function, *specs)
@@ -70,8 +72,7 @@ class Graph(Backend):
 class Eager(Backend):
     """Runs the Python op by op, so that breakpoints and `.numpy()` work."""
 
-    name = "eager"
-    traces = False
+    name, description, traces = "eager", "eagerly", False
 
     def compile[Result](self, function: Callable[..., Result], *specs: Nest[tf.TensorSpec]) -> Compiled[Result]:
         return Compiled(function, None)

@@ -20,18 +20,19 @@ class BackendChoice:
 
     def __init__(self, mode: Mode, precision: Precision, devices: Devices) -> None:
         require_choice("mode", mode, ("auto", *_BY_MODE))
-        if mode == "eager" and precision != "float32":
+        self._traces = mode == "auto" or _BY_MODE[mode].traces
+        if not self._traces and precision != "float32":
             raise InputError("bfloat16 needs a traced step; debug in float32, or use another mode.")
-        if mode in ("eager", "graph") and devices.is_tpu:
+        if mode not in ("auto", "xla") and devices.is_tpu:
             raise InputError(f"A TPU runs only what XLA compiles; use mode auto, not {mode}.")
         self._mode, self._devices = mode, devices
-        # Large forward batches gain too little from XLA to repay its compilation.
-        self.for_evaluation: Backend = EAGER if mode == "eager" else GRAPH
+        # Only training is compiled: large forward batches gain too little to repay a compilation.
+        self.for_evaluation: Backend = GRAPH if self._traces else EAGER
 
-    def for_training(
-        self, step: ConcreteFunction | None, compile: Callable[[Backend], None], is_rare: bool
-    ) -> tuple[Backend, str]:
-        """Returns the first back end that takes the step, and why the one before it was passed over, if any.
+    def for_training[Loop](
+        self, step: ConcreteFunction | None, compile: Callable[[Backend], Loop], is_rare: bool
+    ) -> tuple[Backend, Loop, str]:
+        """Returns the first back end that takes the step, its compiled loop, and why any before it was passed over.
 
         Args:
           step: the traced training step. It is None only in mode "eager", for code that cannot be traced.
@@ -47,8 +48,7 @@ class BackendChoice:
             try:
                 if self._mode == "auto" and (objection := backend.objection(step, self._devices.device_type)):
                     raise Unsupported(objection)
-                compile(backend)
-                return backend, reason
+                return backend, compile(backend), reason
             except Unsupported as error:
                 reason = str(error)
         if is_tpu:
@@ -62,8 +62,8 @@ class BackendChoice:
         One device compiles the whole loop. `strategy.run` cannot be compiled, so with replicas the loop is a graph
         around compiled shards; and a TPU's `strategy.run` compiles those by itself.
         """
-        if backend is EAGER:
-            return EAGER, EAGER
+        if not backend.traces:
+            return backend, backend
         if not self._devices.is_replicated:
             return backend, GRAPH
         return GRAPH, GRAPH if self._devices.is_tpu else backend
@@ -73,6 +73,6 @@ class BackendChoice:
         try:
             return trace()
         except Exception as error:
-            if self._mode != "eager" or isinstance(error, InputError):
+            if self._traces or isinstance(error, InputError):
                 raise
             return None

@@ -24,7 +24,7 @@ _FUNCTION_NAMES: dict[str, bytes] = {}
 class Xla(Backend):
     """Compiles the whole function, as `tf.function(jit_compile=True)` does."""
 
-    name = "xla"
+    name, description = "xla", "compiled by XLA"
     # Compiled steps gain less from a burst than a graph's do, so copying their rows costs too much sooner.
     max_burst_bytes = 2**20
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ..errors import InputError
 from ..optimizers import Optimizer
-from ..training.step import Clock, Step, StepStats
+from ..training.step import Step, StepPosition, StepStats
 from .member import Member
 
 _NEVER = 2**62
@@ -50,11 +50,11 @@ class MemberStep(Step):
         return {}  # One member's divergence never stops the others.
 
     def _apply_optimizer(
-        self, gradients: list[tf.Tensor], variables: list[tf.Variable], total_loss: tf.Tensor, clock: Clock
+        self, gradients: list[tf.Tensor], variables: list[tf.Variable], loss_sum: tf.Tensor, position: StepPosition
     ) -> StepStats:
         optimizer, decays = self.config.optimizer, self.members.weight_decays
-        is_active = self._stop_diverged(total_loss, clock.step)
-        step, steps = tf.cast(clock.step, tf.float32), tf.cast(clock.total_steps, tf.float32)
+        is_active = self._stop_diverged(loss_sum, position.step)
+        step, steps = tf.cast(position.step, tf.float32), tf.cast(position.total_steps, tf.float32)
         rates, scales = self._rates(step, steps), None
         if optimizer.clip_norm is not None:
             scales = optimizer.clip_scale(self._norms(gradients, variables))
@@ -69,10 +69,10 @@ class MemberStep(Step):
         # A finite loss keeps the loop going. Reporting no rate or norm spares the compiler a kernel for each variable.
         return StepStats(*[tf.constant(0.0)] * 3)
 
-    def _stop_diverged(self, total_losses: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
+    def _stop_diverged(self, loss_sums: tf.Tensor, step: tf.Tensor) -> tf.Tensor:
         """Ends the training of members whose loss is not finite, and returns which members take this step."""
         members = self.members
-        diverges = (step < members.stop_steps) & ~tf.math.is_finite(total_losses)
+        diverges = (step < members.stop_steps) & ~tf.math.is_finite(loss_sums)
         members.diverged.assign_add(tf.cast(diverges, tf.int64), read_value=False)
         stop_steps = tf.where(diverges, step, members.stop_steps)
         members.stop_steps.assign(stop_steps, read_value=False)

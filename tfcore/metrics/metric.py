@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ class Metric:
     """A metric, as sums of a fixed shape and a function that computes the result from their totals.
 
     The sums are added up over batches, replicas and workers, so a metric needs no code for merging. To add a built-in
-    one, write a function that returns a `Metric`, as `confusion` does, and list it in `tfcore/__init__.pyi`.
+    one, write a function that returns a `Metric`, as `accuracy` does, and list it in `tfcore/__init__.pyi`.
 
     Attributes:
       sums: TensorFlow ops from a batch's `(labels, outputs, mask)` to a tensor, or a dict or tuple of them. It must
@@ -36,7 +36,8 @@ class Metric:
         dict, whose keys are appended to the metric's name.
       check: refuses labels that the metric cannot take, before training.
       exact: replaces `finish` in an evaluation that can keep all its outputs.
-      is_built_in: its code needs no checks, and each row adds to the sums alone, so batches may be joined for it.
+      is_built_in: spares it the checks of users' code, and lets the loop score several small batches as one. So it
+        must take one tensor of outputs, treat each row alone, and without example weights have only integer sums.
       needs_logits: says, from the outputs' shape, whether the result would be wrong if they were probabilities.
     """
 
@@ -69,7 +70,7 @@ def mean(per_example: PerExampleFunction) -> Metric:
     return Metric(sums, ratio)
 
 
-def ratio(totals: tf.Tensor) -> float:
+def ratio(totals: Iterable[np.number]) -> float:
     """Divides the first total by the second, or returns NaN if that is 0."""
     numerator, denominator = totals
     return float(numerator / denominator) if denominator else np.nan

@@ -101,13 +101,13 @@ class Sweep:
         return len(self.trials) * self.grid.seeds * self._folds.count
 
     @property
-    def remaining(self) -> int:
+    def left(self) -> int:
         """The number of nets that are still to be trained."""
         return sum(replicate.name not in self._done for replicate in self._replicates(*self.trials)) * self._folds.count
 
     def train(self, progress_bar: bool = False) -> None:
         """Trains groups of nets side by side, one on each core, and stores each group as it ends."""
-        if not self.remaining:
+        if not self.left:
             return
         # Planned from the whole grid, so that a resumed sweep has the same groups, and so the same rounding.
         plan = self._groups.plan(self._replicates(*self.trials))
@@ -117,7 +117,7 @@ class Sweep:
         # One group waits, built, so that no core is idle; more would only take memory. Replicas must keep in step.
         threads, waiting = (1, 0) if self.devices.is_replicated else (min(MAX_THREADS, os.process_cpu_count() or 1), 1)
         layout = "{l_bar}{bar}| {n:.0f}/{total:.0f} nets [{elapsed}<{remaining}]"
-        done, hidden = self.size - self.remaining, None if progress_bar else True
+        done, hidden = self.size - self.left, None if progress_bar else True
         bar = tqdm.tqdm(total=self.size + 1e-6, initial=done, leave=False, disable=hidden, bar_format=layout)
 
         def work(group: list[Replicate], trainer: MemberTrainer) -> None:

@@ -150,8 +150,8 @@ class Evaluator:
             outputs = forward(batch.inputs)
         if not tf.nest.flatten(batch.labels):
             return outputs, {}
-        total_loss = objective.total_loss(batch, outputs, mask, training=False)
-        return outputs, objective.metric_state(batch, outputs, total_loss, mask, skipped)
+        loss_sum = objective.loss_sum(batch, outputs, mask, training=False)
+        return outputs, objective.metric_state(batch, outputs, loss_sum, mask, skipped)
 
     def _compile(self, backend: Backend, rows: Rows, batching: Batching, skipped: tuple[str, ...]) -> ScoreFunction:
         """Returns a function of `(data, start, stop)` that scores those rows, however many, batch by batch."""

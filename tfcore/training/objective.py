@@ -85,7 +85,7 @@ class Objective:
             seed = tf.stack([-1 - seed[0], seed[1]])
         return self._encode(inputs, **option_values(self._encode_options, training, seed)) if self._encode else inputs
 
-    def total_loss(self, batch: Batch, outputs: Tensors, mask: tf.Tensor | None, training: bool) -> tf.Tensor:
+    def loss_sum(self, batch: Batch, outputs: Tensors, mask: tf.Tensor | None, training: bool) -> tf.Tensor:
         """Returns `sum(weights * losses)`."""
         return tf.reduce_sum(self._by_sub_batch(self.weighted_losses(batch, outputs, mask, training)), axis=-1)
 
@@ -126,14 +126,14 @@ class Objective:
         self,
         batch: Batch,
         outputs: Tensors,
-        total_loss: tf.Tensor,
+        loss_sum: tf.Tensor,
         mask: tf.Tensor | None = None,
         skipped: Collection[str] = (),
     ) -> MetricState:
         """Returns this batch's sums for the loss, the row count, and each metric that is not `skipped`."""
         with tf.name_scope("metrics"):
             rows = self._by_sub_batch((self.safe_labels(batch), outputs, self.masked_weights(batch, mask)))
-            state = {"loss": (total_loss, tf.reduce_sum(rows[2], -1)), "rows": tf.math.count_nonzero(rows[2], -1)}
+            state = {"loss": (loss_sum, tf.reduce_sum(rows[2], -1)), "rows": tf.math.count_nonzero(rows[2], -1)}
             metrics = {name: metric for name, metric in self.metrics.items() if name not in skipped}
             return state | (self._metric_sums(metrics, batch.is_weighted, rows) if metrics else {})
 
@@ -148,7 +148,7 @@ class Objective:
 
     def metric_values(self, totals: MetricState, examples: list[Examples] | None = None) -> MetricValues:
         """Computes the metrics from their totals; or exactly, if they can use the `examples` of each sub-batch."""
-        values = {"rows": totals["rows"], "loss": ratio(totals["loss"])}
+        values = {"rows": totals["rows"], "loss": ratio(tf.nest.flatten(totals["loss"]))}
         for name, metric in self.metrics.items():
             value = metric.exact(examples[0]) if examples and metric.exact else metric.finish(totals[name])
             parts = value if isinstance(value, dict) else {"": value}
@@ -186,8 +186,8 @@ class Objective:
                     self.metrics = {"accuracy": accuracy(), "auc": auc()}
                 self.check_labels(rows, outputs)
                 self._valid_labels[_label_layout(batch)] = batch.take([0]).labels
-                total_loss = self.total_loss(batch, outputs, None, training=False)
-                initial_metrics = zeros_like(self.metric_state(batch, outputs, total_loss))
+                loss_sum = self.loss_sum(batch, outputs, None, training=False)
+                initial_metrics = zeros_like(self.metric_state(batch, outputs, loss_sum))
         self.dry_runs[rows.layout] = DryRun(outputs, initial_metrics)
 
     def _dry_run_batch(self, rows: Rows) -> Batch:

@@ -19,7 +19,7 @@ from ..graphs.analysis import nodes
 from ..graphs.tracing import specs_of, trace
 from ..metrics.metric import add_on_device
 from ..typing import MetricState, Tensors
-from .step import Clock, Gradients, Step, StepResult, StepStats
+from .step import Gradients, Step, StepPosition, StepResult, StepStats
 
 # Sets the seeds of a step's microbatches far apart, in the 32 bits that XLA keeps.
 _SEED_STRIDE, _SEEDS = 0x4F1BBCDD, 2**31
@@ -78,7 +78,7 @@ class Contribution(NamedTuple):
     """What some of a batch's rows add to a step. Contributions merge by addition."""
 
     gradients: Gradients
-    total_loss: tf.Tensor
+    loss_sum: tf.Tensor
     # To the model's non-trainable variables, by name.
     state_changes: dict[str, tf.Tensor]
     metric_state: MetricState
@@ -98,7 +98,9 @@ class ShardedStep:
         self._microbatches, self._sub_batches = step.config.accumulate, step.objective.sub_batches
         self._last_traced: tuple[Compiled[Contribution], Tensors, str] | None = None
 
-    def __call__(self, batch: Batch, metric_state: MetricState, clock: Clock) -> tuple[StepResult, list[tf.Tensor]]:
+    def __call__(
+        self, batch: Batch, metric_state: MetricState, position: StepPosition
+    ) -> tuple[StepResult, list[tf.Tensor]]:
         batch_size, devices = self._step.objective.batch_size(batch), self._devices
         shards = split_evenly(batch_size, devices.replicas, same_size=devices.is_tpu)
 
@@ -107,7 +109,7 @@ class ShardedStep:
             return rows, tf.constant(np.array([replica, shards[replica].rows]))
 
         def on_replica(rows: Batch, replica_and_count: tf.Tensor) -> tuple[StepStats, list[tf.Tensor], list[tf.Tensor]]:
-            arguments = rows, replica_and_count, clock.step
+            arguments = rows, replica_and_count, position.step
             accumulate = self._compile(functools.partial(self._accumulate, batch_size), *arguments)
             if accumulate.traced and self._backend is not GRAPH:
                 self._last_traced = accumulate, specs_of(arguments), tf.identity(0.0).device
@@ -117,7 +119,7 @@ class ShardedStep:
             floats = [part for part in tf.nest.flatten(sums) if part.dtype.is_floating]
 
             def update(totals: tuple[list[Tensors], list[tf.Tensor]]) -> tuple[StepStats, list[tf.Tensor]]:
-                return self._compile(self._update, *totals[0], clock)(*totals[0], clock), totals[1]
+                return self._compile(self._update, *totals[0], position)(*totals[0], position), totals[1]
 
             return *devices.all_reduce_and_update(self._step.state.counter, update, (for_update, floats)), counts
 
@@ -180,8 +182,8 @@ class ShardedStep:
         before = {name: variable.read_value() for name, variable in self._assigned.items()}
         seed = tf.bitwise.bitwise_xor(step, number * _SEED_STRIDE % _SEEDS)
         full_mask = tf.tile(mask, [self._sub_batches])
-        gradients, total_loss, outputs = self._step.gradients(rows, seed, batch_size, full_mask)
-        sums = self._step.objective.metric_state(rows, outputs, total_loss, full_mask)
+        gradients, loss_sum, outputs = self._step.gradients(rows, seed, batch_size, full_mask)
+        sums = self._step.objective.metric_state(rows, outputs, loss_sum, full_mask)
         fraction = tf.reduce_sum(tf.cast(mask, tf.float32)) / batch_size
         count = self._devices.replicas * self._microbatches
         changes = {}
@@ -189,15 +191,15 @@ class ShardedStep:
             old, new = self._summable(before[name]), self._summable(variable.read_value())
             changes[name] = addend(self._merge_rules[name], old, new, number, count, fraction)
             variable.assign(before[name], read_value=False)
-        return Contribution(gradients, total_loss, changes, add_on_device(self._step.initial_metrics, sums))
+        return Contribution(gradients, loss_sum, changes, add_on_device(self._step.initial_metrics, sums))
 
     def _update(
-        self, gradients: Gradients, total_loss: tf.Tensor, state_changes: dict[str, tf.Tensor], clock: Clock
+        self, gradients: Gradients, loss_sum: tf.Tensor, state_changes: dict[str, tf.Tensor], position: StepPosition
     ) -> StepStats:
         for name, variable in self._assigned.items():
             new = merged(self._merge_rules[name], self._summable(variable.read_value()), state_changes[name])
             variable.assign(tf.cast(new, variable.dtype), read_value=False)
-        return self._step.update(gradients, total_loss, clock)
+        return self._step.update(gradients, loss_sum, position)
 
     def _summable(self, value: tf.Tensor) -> tf.Tensor:
         # A TPU's all-reduce has no int64, and a GPU's no int32.

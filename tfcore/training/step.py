@@ -31,7 +31,7 @@ class StepConfig(NamedTuple):
     accumulate: int
 
 
-class Clock(NamedTuple):
+class StepPosition(NamedTuple):
     """Where a step is in the run, as scalar tensors."""
 
     step: tf.Tensor  # The number of steps before this one.
@@ -40,9 +40,9 @@ class Clock(NamedTuple):
 
 
 class StepStats(NamedTuple):
-    """The float32 scalars of one step. The loop ends if `total_loss` is not finite."""
+    """The float32 scalars of one step. The loop ends once `loss_sum`, the batch's without penalties, is not finite."""
 
-    total_loss: tf.Tensor
+    loss_sum: tf.Tensor
     learning_rate: tf.Tensor
     gradient_norm: tf.Tensor
 
@@ -75,43 +75,45 @@ class Step:
             raise InputError("The model has no trainable variables; keep each tf.Variable in an attribute of it.")
         self._built_in_metrics = [name for name, metric in objective.metrics.items() if metric.is_built_in]
 
-    def __call__(self, batch: Batch, metric_state: MetricState, clock: Clock) -> tuple[StepResult, list[tf.Tensor]]:
+    def __call__(
+        self, batch: Batch, metric_state: MetricState, position: StepPosition
+    ) -> tuple[StepResult, list[tf.Tensor]]:
         """Takes the step. Returns its result, and its outputs if `add_deferred_metrics` is yet to see them.
 
         Built-in metrics cost less on several small batches at once, so a traced step defers them. It does not with
         example weights, whose float sums would round differently wherever a call happened to end.
         """
         deferred = [] if tf.executing_eagerly() or batch.is_weighted else self._built_in_metrics
-        gradients, total_loss, outputs = self.gradients(batch, clock.step, self.objective.batch_size(batch))
-        batch_metrics = self.objective.metric_state(batch, outputs, total_loss, skipped=deferred)
+        gradients, loss_sum, outputs = self.gradients(batch, position.step, self.objective.batch_size(batch))
+        batch_metrics = self.objective.metric_state(batch, outputs, loss_sum, skipped=deferred)
         metric_state = add_on_device(metric_state, batch_metrics)
-        stats = self.update(gradients, total_loss, clock)
+        stats = self.update(gradients, loss_sum, position)
         # After an op such as boolean_mask, the graph no longer knows how many rows there are.
         unscored = [tf.ensure_shape(t, [batch.size, *t.shape[1:]]) for t in tf.nest.flatten(outputs) if deferred]
         return StepResult(metric_state, stats), unscored
 
     def gradients(
-        self, batch: Batch, seed: tf.Tensor, batch_size: int, mask: tf.Tensor | None = None
+        self, batch: Batch, seed_index: tf.Tensor, batch_size: int, mask: tf.Tensor | None = None
     ) -> tuple[Gradients, tf.Tensor, Tensors]:
         """Returns the gradients, the summed loss and the model's outputs.
 
         Args:
           batch: a step's whole batch, or a shard of it.
-          seed: the second half of the model's seed. For a whole batch it is the step's number.
+          seed_index: the second half of the model's seed. For a whole batch it is the step's number.
           batch_size: of the whole batch, so that the gradients of its shards add up to its own.
           mask: bool `[rows]`, false for a shard's padding.
         """
-        compute = functools.partial(self._gradients, batch, seed, batch_size, mask)
+        compute = functools.partial(self._gradients, batch, seed_index, batch_size, mask)
         return in_bfloat16(compute) if self.config.precision == "bfloat16" else compute()
 
     def _gradients(
-        self, batch: Batch, seed: tf.Tensor, batch_size: int, mask: tf.Tensor | None
+        self, batch: Batch, seed_index: tf.Tensor, batch_size: int, mask: tf.Tensor | None
     ) -> tuple[Gradients, tf.Tensor, Tensors]:
         with tf.GradientTape() as tape:
-            outputs = self.objective.outputs(batch.inputs, training=True, step=seed)
-            total_loss = self.objective.total_loss(batch, outputs, mask, training=True)
+            outputs = self.objective.outputs(batch.inputs, training=True, step=seed_index)
+            loss_sum = self.objective.loss_sum(batch, outputs, mask, training=True)
             # Not by the sum of the batch's weights, which would cancel the weight of a rare heavy row.
-            loss = total_loss / batch_size if self.config.reduction == "mean" else total_loss
+            loss = loss_sum / batch_size if self.config.reduction == "mean" else loss_sum
             penalties = [each.regularizer(each.variable) for each in self._trainable.values() if each.regularizer]
             if penalties:
                 fraction = 1.0 if mask is None else tf.reduce_sum(tf.cast(mask, tf.float32)) / batch_size
@@ -121,28 +123,28 @@ class Step:
         gradients = {name: tf.convert_to_tensor(gradient) for name, gradient in found.items() if gradient is not None}
         if not gradients:
             raise InputError("No gradient reaches the model's variables; use differentiable ops up to the loss.")
-        return gradients, total_loss, outputs
+        return gradients, loss_sum, outputs
 
-    def update(self, gradients: Gradients, total_loss: tf.Tensor, clock: Clock) -> StepStats:
+    def update(self, gradients: Gradients, loss_sum: tf.Tensor, position: StepPosition) -> StepStats:
         """Applies the optimizer, and then each variable's constraint."""
         trained = {name: each for name, each in self._trainable.items() if name in gradients}
         with tf.name_scope("optimizer"):
             variables = [each.variable for each in trained.values()]
-            stats = self._apply_optimizer([gradients[name] for name in trained], variables, total_loss, clock)
+            stats = self._apply_optimizer([gradients[name] for name in trained], variables, loss_sum, position)
             for variable, constraint, _ in trained.values():
                 if constraint:
                     variable.assign(constraint(variable.read_value()), read_value=False)
         return stats
 
     def _apply_optimizer(
-        self, gradients: list[tf.Tensor], variables: list[tf.Variable], total_loss: tf.Tensor, clock: Clock
+        self, gradients: list[tf.Tensor], variables: list[tf.Variable], loss_sum: tf.Tensor, position: StepPosition
     ) -> StepStats:
-        step, steps = tf.cast(clock.step, tf.float32), tf.cast(clock.total_steps, tf.float32)
+        step, steps = tf.cast(position.step, tf.float32), tf.cast(position.total_steps, tf.float32)
         slots = [self.state.slots(variable) for variable in variables]
         rate = self.config.optimizer.apply(gradients, variables, slots, step, steps)
         # The norm takes a sixth of an MLP's step, so only a step that may be reported computes it.
-        norm = tf.cond(clock.is_last_of_call, lambda: global_norm(gradients), lambda: tf.constant(0.0))
-        return StepStats(total_loss, rate, norm)
+        norm = tf.cond(position.is_last_of_call, lambda: global_norm(gradients), lambda: tf.constant(0.0))
+        return StepStats(loss_sum, rate, norm)
 
     def add_deferred_metrics(
         self, batches: Batch, outputs: tf.Tensor, is_taken: tf.Tensor, metric_state: MetricState
@@ -154,8 +156,8 @@ class Step:
         mask = tf.broadcast_to(is_taken[:, None], outputs.shape[:2])
         batch, outputs, mask = tf.nest.map_structure(self.objective.join_batches, (batches, outputs, mask))
         others = [name for name in metric_state if name not in self._built_in_metrics]
-        total_loss, _ = tf.nest.flatten(metric_state["loss"])  # Only for its shape.
-        added = self.objective.metric_state(batch, outputs, total_loss, mask, skipped=others)
+        loss_sum, _ = tf.nest.flatten(metric_state["loss"])  # Only for its shape.
+        added = self.objective.metric_state(batch, outputs, loss_sum, mask, skipped=others)
         return add_on_device(metric_state, {name: added[name] for name in self._built_in_metrics})
 
     def checked_variables(self) -> dict[str, tf.Variable]:

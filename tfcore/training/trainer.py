@@ -1,6 +1,7 @@
 """The Trainer: the public entry to training, and the outer loop that calls the compiled one."""
 
 import contextlib
+import copy
 import itertools
 import math
 import time
@@ -13,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 import tqdm
 
-from ..backends.backend import Mode
+from ..backends.backend import Backend, Mode
 from ..backends.choice import BackendChoice
 from ..data.array_source import ArraySource, BatchSampler
 from ..data.chunks import BatchSource, Chunk
@@ -67,7 +68,7 @@ class Trainer:
       model: a class or function that builds the module, which then happens under `seed`; or a module. Its `__call__`
         maps a batch of inputs to outputs `[batch, ...]`, and gets `training` (a bool) and `seed` (int64 `[2]`, for
         stateless random ops) if it names them.
-      optimizer: from `sgd`, `momentum` or `adam`.
+      optimizer: such as `tfcore.adam()`.
       loss: from `(labels, outputs)` to one value per example, `[batch]`. The default is cross-entropy on logits.
       metrics: by name, each a `Metric` or a per-example function to average. A cross-entropy has accuracy and AUC.
       encode: TensorFlow ops that turn a batch of stored inputs, such as uint8 pixels, into what the model takes. Like
@@ -81,6 +82,7 @@ class Trainer:
 
     Attributes:
       model: the module.
+      backend: what runs the loop, once `train` has been called.
       mode_reason: why mode "auto" passed over XLA, if it did.
       compile_seconds: the time spent checking, tracing and compiling for `train`.
       checkpointer: the `Run` that this trainer is in, if any.
@@ -123,8 +125,8 @@ class Trainer:
         self._dataset: DatasetSource | None = None
         self._restored_position: NamedArrays = {}
         self._initial_weights: NamedArrays = {}
-        self.requested_mode, self._mode, self.mode_reason = mode, mode, ""
-        self.compile_seconds = 0.0
+        self.requested_mode, self.mode_reason, self.compile_seconds = mode, "", 0.0
+        self.backend: Backend | None = None
         self.diverged: Diverged | None = None
         self.checkpointer: Checkpointer | None = None
 
@@ -167,58 +169,55 @@ class Trainer:
                 self._dataset.restore(position, self.step)
         plan = _Plan(source, steps, intervals, self.checkpointer)
         self.devices.workers.require_same(lambda: self._describe(plan))
-        reminder: list[weakref.finalize] = []
-        reports = self._outer_loop(plan, self._prepare_loop(plan), progress_bar, reminder)
+        reports = self._outer_loop(plan, self._prepare_loop(plan), progress_bar)
         if self.step < steps:
-            message = "Nothing was trained: iterate over what train() returns, as in `for scores in ...`."
-            reminder.append(weakref.finalize(reports, warnings.warn, message, RuntimeWarning))
-        elif self.step and not (self.checkpointer and self.checkpointer.had_reached(steps)):
+            return _warn_if_unused(reports)
+        if self.step and not (self.checkpointer and self.checkpointer.had_reached(steps)):
             message = f"Nothing to train: the trainer is at step {self.step:,}, and the total to reach is {steps:,}"
             warnings.warn(f"{message}. For more, pass steps=trainer.step + N.", RuntimeWarning, stacklevel=2)
         return reports
 
-    def _outer_loop(
-        self, plan: _Plan, loop: Loop, progress_bar: bool, reminder: list[weakref.finalize]
-    ) -> Iterator[Scores]:
+    def _outer_loop(self, plan: _Plan, loop: Loop, progress_bar: bool) -> Iterator[Scores]:
         """Each turn fetches a chunk of batches, decides where to stop, and makes one call of the compiled loop."""
-        for warning in reminder:  # It would say that this iterator was never started.
-            warning.detach()
         source, steps, intervals, checkpointer = plan
-        progress, checked_chunk, has_yielded = self._progress, None, True
+        # The caller's code runs before the first turn and at each yield, and may change what the model reads.
+        progress, checked_chunk, caller_has_run = self._progress, None, True
         hidden = None if progress_bar else True  # None hides it unless stderr is a terminal.
         with tqdm.tqdm(total=steps, initial=self.step, unit="step", leave=False, disable=hidden) as bar:
             while (step := self._step_to_continue_from(plan)) < steps:
-                # The caller's loop body may have changed a Python value that the model reads.
-                if has_yielded and not self._is_current(loop):
+                if caller_has_run and not self._is_current(loop):
                     loop, checked_chunk = self._prepare_loop(plan), None
                 with checkpointer.around_call(step, steps) if checkpointer else contextlib.nullcontext(steps) as limit:
                     started = time.perf_counter()
                     chunk = source.chunk(step)
                     data_seconds = time.perf_counter() - started
-                    if chunk.unchecked:
+                    if chunk.unchecked:  # It is from a dataset, whose rows are checked as they arrive.
                         self.devices.workers.require_same_shapes(chunk.shapes)
                         if chunk is not checked_chunk:
                             loop, checked_chunk = self._check_dataset_chunk(chunk, chunk.unchecked), chunk
 
-                    next_report = min([steps, *(next_multiple(step, interval) for interval in intervals)])
-                    next_flush = min(next_report, next_multiple(step, source.chunk_steps))
-                    stop = min(next_flush, chunk.stop, limit, step + progress.steps_per_call)
-                    # Each worker times its own calls, but all must end them together.
-                    stop = min(self.devices.workers.all_gather(stop))
-
-                    started = time.perf_counter()
+                    stop, started = self._next_stop(plan, step, min(chunk.stop, limit)), time.perf_counter()
                     with reporting_bad_rows():
                         metric_state, last_step = loop(chunk, progress.on_device, stop, steps)
-                    if not math.isfinite(last_step.total_loss) or not last_step.weights_are_finite:
+                    if not math.isfinite(last_step.loss_sum) or not last_step.weights_are_finite:
                         raise self._diverge(last_step, chunk)
                     progress.add_call(metric_state, stop - step, data_seconds + time.perf_counter() - started)
                 bar.update(stop - step)
-                if stop == next_flush:
+                is_report = stop == steps or any(stop % interval == 0 for interval in intervals)
+                if is_report or stop % source.chunk_steps == 0:
                     progress.flush_to_host()
-                if has_yielded := stop == next_report:
+                if caller_has_run := is_report:
                     yield self._training_scores(last_step)
         if checkpointer:
             checkpointer.after_training()
+
+    def _next_stop(self, plan: _Plan, step: int, limit: int) -> int:
+        """Returns where a call ends: at `limit`, a report, a flush of the metrics, or after a quarter of a second."""
+        fixed = [next_multiple(step, interval) for interval in (*plan.intervals, plan.source.chunk_steps)]
+        # Each worker times its own calls, but all must end them together.
+        return min(
+            self.devices.workers.all_gather(min(limit, plan.steps, *fixed, step + self._progress.steps_per_call))
+        )
 
     def evaluate(self, data: Data, *, batch_size: int | None = None) -> Scores:
         """Returns the loss and the metrics over every row of `data`, which is as for `train`. It changes no variable.
@@ -255,7 +254,7 @@ class Trainer:
     @property
     def mode(self) -> Mode:
         """The back end that runs the loop. Until `train` is called, it is the `requested_mode`."""
-        return self._mode
+        return self.backend.name if self.backend else self.requested_mode
 
     @property
     def steps_per_second(self) -> float:
@@ -362,7 +361,7 @@ class Trainer:
             self._checker.check(sample, training=True)
             loop = self._loop_for(sample, plan.source.blank_chunk(), is_rare=False)
         self.compile_seconds += time.perf_counter() - started
-        self._mode, self.mode_reason, self._rare_shapes = loop.backend.name, loop.backend_reason, 0
+        self.backend, self.mode_reason, self._rare_shapes = loop.backend, loop.backend_reason, 0
         self._state.finish_restoring()
         if self.step == 0:
             self._initial_weights = {name: each.numpy() for name, each in named_variables(self.model).items()}
@@ -386,7 +385,7 @@ class Trainer:
         loop = self._loops.get(chunk.shapes)
         # An eager loop costs nothing to make, and its model may have changed in ways that no trace showed.
         if not loop or not loop.backend.traces:
-            config = self._config._replace(optimizer=self.optimizer.started_at(self._state.slots_since))
+            config = self._config._replace(optimizer=copy.replace(self.optimizer, first_step=self._state.slots_since))
             step = self._build_step(config, self._objective.dry_runs[rows.layout].initial_metrics)
             self.devices.refuse_misplaced(step.variables)
             is_sharded = config.accumulate > 1 or self.devices.is_replicated
@@ -403,7 +402,7 @@ class Trainer:
 
     def _diverge(self, last_step: LastStep, chunk: Chunk) -> Diverged:
         def explain() -> str:
-            return explain_divergence(last_step.total_loss, self._objective, self._initial_weights, chunk, step)
+            return explain_divergence(last_step.loss_sum, self._objective, self._initial_weights, chunk, step)
 
         with self.devices.scope():
             step = self.step
@@ -450,6 +449,18 @@ class Trainer:
         self._evaluator = self._evaluator_type(self._objective, self.devices, backend, self._checker.mixes_rows)
 
 
+def _warn_if_unused(reports: Iterator[Scores]) -> Iterator[Scores]:
+    """Returns the same iterator, which warns if it is dropped without having been started."""
+
+    def started() -> Iterator[Scores]:
+        warning.detach()
+        yield from reports
+
+    message = "Nothing was trained: iterate over what train() returns, as in `for scores in ...`."
+    warning = weakref.finalize(iterator := started(), warnings.warn, message, RuntimeWarning)
+    return iterator
+
+
 def _require_optimizer(optimizer: object) -> None:
     if not isinstance(optimizer, Optimizer):
-        raise InputError(f"optimizer must come from tfcore.sgd, momentum or adam, not be {optimizer!r}.")
+        raise InputError(f"optimizer must be one of tfcore's, such as tfcore.adam(), not {optimizer!r}.")

@@ -29,8 +29,8 @@ def run(values: flags.FlagValues) -> None:
             if is_chief:
                 chosen = data_flags | {"preset": values.preset} | shared | lists
                 write_text(sweep.directory / training.FLAGFILE, format_flagfile(chosen))
-            done = f" ({sweep.size - sweep.remaining:,} are done)" * (sweep.remaining < sweep.size)
-            plan = f"Training {count_of(sweep.remaining, 'net')}{done} in {sweep.directory}, on {sweep.devices}."
+            done = f" ({sweep.size - sweep.left:,} are done)" * (sweep.left < sweep.size)
+            plan = f"Training {count_of(sweep.left, 'net')}{done} in {sweep.directory}, on {sweep.devices}."
             print(*sweep.warnings, *sweep.notes, plan, sep="\n", flush=True)
             sweep.train(progress_bar=True)
             results = sweep.rank()

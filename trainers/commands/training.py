@@ -118,13 +118,15 @@ def _announce(job: "Job") -> None:
     if run.resumed_from is not None:
         done = " Its training is complete." if job.is_trained else ""
         print(f"Resuming {run.directory} from step {run.resumed_from:,}.{done}")
-    how = {"xla": "compiled by XLA", "graph": "as a plain graph", "eager": "eagerly"}[trainer.mode]
     why = f" because {trainer.mode_reason}" if trainer.mode_reason else ""
-    if not job.is_trained:
+    if trainer.backend and not job.is_trained:
         goal = f"step {job.steps:,}{' at most' if getattr(job.recipe, 'patience', 0) and job.stopping else ''}"
         where = f"in {run.directory}" if run.is_chief else f"as worker {trainer.devices.workers.index}"
         rows = f"{len(job.rows['train']):,} rows"
-        print(f"Training on {rows} to {goal} {where}, on {trainer.devices}, {how}{why}.", flush=True)
+        print(
+            f"Training on {rows} to {goal} {where}, on {trainer.devices}, {trainer.backend.description}{why}.",
+            flush=True,
+        )
 
 
 def tensorboard_command(directory: Path) -> str:

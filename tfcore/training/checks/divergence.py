@@ -16,10 +16,10 @@ _HUGE = 1e15
 
 
 def explain_divergence(
-    total_loss: float, objective: Objective, initial: Mapping[str, np.ndarray], chunk: Chunk, step: int
+    loss_sum: float, objective: Objective, initial: Mapping[str, np.ndarray], chunk: Chunk, step: int
 ) -> str:
     """Returns the message for a run that diverged at `step`, counted from 1, after starting from `initial` weights."""
-    what = "The weights were no longer finite by" if math.isfinite(total_loss) else f"The loss became {total_loss} at"
+    what = "The weights were no longer finite by" if math.isfinite(loss_sum) else f"The loss became {loss_sum} at"
     cause = _cause_before_training(objective, initial, chunk, step)
     return f"{what} step {step}; {cause or 'start a new run with a lower learning rate or with clipping'}."
 
