@@ -81,9 +81,17 @@ def _serve(stages, arguments, pipe, paused):
     # Python's errors are shown, but not the notices that TensorFlow's C++ prints whatever its log level.
     sys.stderr = os.fdopen(os.dup(2), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    # tfcore paces its calls and checkpoints by these too.
     real = time.monotonic
-    time.monotonic = time.perf_counter = lambda: real() - paused.value
+
+    def running_time():
+        while True:
+            before, now = paused.value, real()
+            # A pause between the two readings would be subtracted from a time that does not include it.
+            if paused.value == before:
+                return now - before
+
+    # tfcore paces its calls and checkpoints by these too.
+    time.monotonic = time.perf_counter = running_time
     for result in stages(*arguments):
         pipe.send(result)
         pipe.recv()
