@@ -1,8 +1,8 @@
 """Optimizers: SGD, momentum and Adam.
 
 Each is a rule from a gradient to a direction. The learning rate, weight decay and clipping are common to all, so a new
-optimizer is one function here that returns an `Optimizer`, as `momentum` does. `docs/architecture.md` says how it then
-becomes public, and a choice of the commands.
+optimizer is one function here that returns an `Optimizer`, as `momentum` does. `docs/architecture.md` says how to
+export it, and how to offer it as `--optimizer`.
 """
 
 import dataclasses

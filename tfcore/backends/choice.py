@@ -6,7 +6,7 @@ from ..distribute.devices import Devices
 from ..errors import InputError, require_choice
 from ..graphs.precision import Precision
 from ..typing import ConcreteFunction
-from .backend import Backend, Eager, Graph, Mode, Unsupported
+from .backend import Backend, Compiled, Eager, Graph, Mode, Unsupported
 from .xla import Xla
 
 XLA, GRAPH, EAGER = Xla(), Graph(), Eager()
@@ -29,9 +29,9 @@ class BackendChoice:
         # Only training is compiled: large forward batches gain too little to repay a compilation.
         self.for_evaluation: Backend = GRAPH if self._traces else EAGER
 
-    def for_training[Loop](
-        self, step: ConcreteFunction | None, compile: Callable[[Backend], Loop], is_rare: bool
-    ) -> tuple[Backend, Loop, str]:
+    def for_training[Result](
+        self, step: ConcreteFunction | None, compile: Callable[[Backend], Compiled[Result]], is_rare: bool
+    ) -> tuple[Backend, Compiled[Result], str]:
         """Returns the first back end that takes the step, its compiled loop, and why any before it was passed over.
 
         Args:

@@ -214,10 +214,9 @@ class Trainer:
     def _next_stop(self, plan: _Plan, step: int, limit: int) -> int:
         """Returns where a call ends: at `limit`, a report, a flush of the metrics, or after a quarter of a second."""
         fixed = [next_multiple(step, interval) for interval in (*plan.intervals, plan.source.chunk_steps)]
+        stop = min(limit, plan.steps, *fixed, step + self._progress.steps_per_call)
         # Each worker times its own calls, but all must end them together.
-        return min(
-            self.devices.workers.all_gather(min(limit, plan.steps, *fixed, step + self._progress.steps_per_call))
-        )
+        return min(self.devices.workers.all_gather(stop))
 
     def evaluate(self, data: Data, *, batch_size: int | None = None) -> Scores:
         """Returns the loss and the metrics over every row of `data`, which is as for `train`. It changes no variable.
@@ -450,7 +449,7 @@ class Trainer:
 
 
 def _warn_if_unused(reports: Iterator[Scores]) -> Iterator[Scores]:
-    """Returns the same iterator, which warns if it is dropped without having been started."""
+    """Wraps `reports` in an iterator that warns if it is dropped without having been started."""
 
     def started() -> Iterator[Scores]:
         warning.detach()

@@ -122,11 +122,8 @@ def _announce(job: "Job") -> None:
     if trainer.backend and not job.is_trained:
         goal = f"step {job.steps:,}{' at most' if getattr(job.recipe, 'patience', 0) and job.stopping else ''}"
         where = f"in {run.directory}" if run.is_chief else f"as worker {trainer.devices.workers.index}"
-        rows = f"{len(job.rows['train']):,} rows"
-        print(
-            f"Training on {rows} to {goal} {where}, on {trainer.devices}, {trainer.backend.description}{why}.",
-            flush=True,
-        )
+        rows, how = f"{len(job.rows['train']):,} rows", trainer.backend.description
+        print(f"Training on {rows} to {goal} {where}, on {trainer.devices}, {how}{why}.", flush=True)
 
 
 def tensorboard_command(directory: Path) -> str:
